@@ -1,0 +1,76 @@
+"""Backtracking under the nonmonotone test of Grippo, Lampariello and Lucidi (1986)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from nmjax.methods.horizon import AdaptiveHorizon, FixedHorizon
+from nmjax.methods.protocol import Evaluation, Line, Secant, State, Verdict
+
+# Halving an uphill step may never pass the test. After this many halvings, go downhill instead.
+UPHILL_HALVINGS = 10
+
+
+class NonmonotoneState(NamedTuple):
+    """State of `NonmonotoneSearch`."""
+
+    window: jax.Array
+    """A ring of the values at the latest iterates."""
+    newest: jax.Array
+    """The position in it of the current one."""
+    reference: jax.Array
+    """The largest of them within the horizon."""
+    horizon_state: State
+    rejections: jax.Array
+    """On the current line."""
+
+
+class NonmonotoneSearch(NamedTuple):
+    """Halve t until E(w + t d) <= max(the current E and the M before it) + slope_rtol t <g, d>."""
+
+    horizon: FixedHorizon | AdaptiveHorizon
+    slope_rtol: float
+    max_backtracking_steps: float
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ()
+
+    def init(self, weights: jax.Array) -> NonmonotoneState:
+        window = jnp.full(self.horizon.longest + 1, -jnp.inf, weights.dtype)
+        return NonmonotoneState(window, jnp.int32(0), window[0], self.horizon.init(weights), jnp.int32(0))
+
+    def begin(self, state: NonmonotoneState, line: Line, last: Secant) -> tuple[NonmonotoneState, Line]:
+        horizon_state, horizon = self.horizon.update(state.horizon_state, last)
+        size = len(state.window)
+        newest = jnp.where(state.newest == size - 1, 0, state.newest + 1)
+        age = newest - jnp.arange(size, dtype=jnp.int32)
+        age = jnp.where(age < 0, age + size, age)
+        value = jnp.where(jnp.isfinite(line.origin_value), line.origin_value, -jnp.inf)
+        window = jnp.where(age == 0, value, state.window)
+        reference = jnp.max(jnp.where(age <= horizon, window, -jnp.inf))
+        return NonmonotoneState(window, newest, reference, horizon_state, jnp.int32(0)), line
+
+    def judge(self, state: NonmonotoneState, line: Line, seen: Evaluation) -> tuple[NonmonotoneState, Verdict]:
+        slope = jnp.sum(line.origin_grad * line.step)
+        accepted = seen.value <= state.reference + self.slope_rtol * slope
+
+        downhill, is_broken = _downhill(line)
+        turn = is_broken | ((state.rejections == UPHILL_HALVINGS) & (slope >= 0))
+        retry = line._replace(
+            direction=jnp.where(turn, downhill, line.direction),
+            step_size=jnp.where(turn, 1, line.step_size / 2),
+        )
+        gave_up = ~accepted & (state.rejections.astype(slope.dtype) >= self.max_backtracking_steps)
+        return state._replace(rejections=state.rejections + 1), Verdict(accepted, gave_up, retry)
+
+
+def _downhill(line: Line) -> tuple[jax.Array, jax.Array]:
+    """-grad at the length of the line's direction, and whether that direction is not finite."""
+    # Weights that the direction leaves alone may be frozen, so they stay put.
+    grad = jnp.where(line.direction == 0, 0, line.origin_grad)
+    length, grad_length = jnp.sum(jnp.abs(line.direction)), jnp.sum(jnp.abs(grad))
+    is_broken = ~jnp.isfinite(length)
+    scale = jnp.where(is_broken, 1, length) / jnp.where(grad_length > 0, grad_length, 1)
+    return -scale * grad, is_broken

@@ -1,0 +1,70 @@
+"""The three directions of Plagianakos, Magoulas and Vrahatis (2002), section IV-B."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from nmjax.methods.protocol import Evaluation, Secant
+from nmjax.space import Space
+
+# A search can halve its way back from here within its default number of tries.
+_LARGEST_SPARE_RATE = 1e20
+
+
+class RateState(NamedTuple):
+    """State of a direction that estimates one rate for all the weights."""
+
+    spare_rate: jax.Array
+    """The rate to use if the last step shows no curvature."""
+
+
+def _descend(state: RateState, rate: jax.Array, grad: jax.Array) -> tuple[RateState, jax.Array]:
+    rate = jnp.where(jnp.isfinite(rate) & (rate != 0), rate, state.spare_rate)
+    # No curvature shows on a straight slope, or after a step too short to change the weights.
+    # Both call for a longer step.
+    return RateState(jnp.minimum(2 * jnp.abs(rate), _LARGEST_SPARE_RATE)), -rate * grad
+
+
+class BarzilaiBorwein(NamedTuple):
+    """-g <s, s> / <s, y> (eq. 17). Negative rates are kept: they are how it leaves plateaus."""
+
+    initial_rate: float
+
+    def init(self, weights: jax.Array, space: Space) -> RateState:
+        return RateState(jnp.asarray(self.initial_rate, weights.dtype))
+
+    def propose(self, state: RateState, here: Evaluation, last: Secant) -> tuple[RateState, jax.Array]:
+        s, y = last
+        return _descend(state, jnp.sum(s * s) / jnp.sum(s * y), here.grad)
+
+
+class Lipschitz(NamedTuple):
+    """-g / (2 L), where L is the local estimate of the Lipschitz constant (eq. 16)."""
+
+    initial_rate: float
+
+    def init(self, weights: jax.Array, space: Space) -> RateState:
+        return RateState(jnp.asarray(self.initial_rate, weights.dtype))
+
+    def propose(self, state: RateState, here: Evaluation, last: Secant) -> tuple[RateState, jax.Array]:
+        return _descend(state, 0.5 / lipschitz_estimate(last), here.grad)
+
+
+class HeavyBall(NamedTuple):
+    """-(1 - m) rate g + m s (eq. 15)."""
+
+    learning_rate: float
+    momentum: float
+
+    def init(self, weights: jax.Array, space: Space) -> None:
+        return None
+
+    def propose(self, state: None, here: Evaluation, last: Secant) -> tuple[None, jax.Array]:
+        return state, self.momentum * last.step - (1 - self.momentum) * self.learning_rate * here.grad
+
+
+def lipschitz_estimate(last: Secant) -> jax.Array:
+    """|y| / |s| (eq. 14). Not finite after a step of zero."""
+    s, y = last
+    return jnp.sqrt(jnp.sum(y * y)) / jnp.sqrt(jnp.sum(s * s))

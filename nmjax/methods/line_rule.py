@@ -1,0 +1,79 @@
+"""A direction and a search, joined into a rule that takes one evaluation at a time."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from nmjax.methods.foreign import OptaxDirection, searched_points
+from nmjax.methods.protocol import Direction, Evaluation, Line, Reply, Search, Secant, State, choose
+from nmjax.methods.transforms import scale_by_direction, scale_by_search
+from nmjax.space import Space
+from nmjax.status import Status
+
+
+class LineRuleState(NamedTuple):
+    """State of `LineRule`."""
+
+    line: Line
+    direction: State
+    search: State
+    at_start: jax.Array
+    was_blocked: jax.Array
+    """Whether the last search shortened its step to nothing."""
+
+
+class LineRule(NamedTuple):
+    """From each iterate, search along the direction proposed there."""
+
+    direction: Direction
+    search: Search
+    store_grad: bool = False
+    """Whether the Optax state serves `optax.value_and_grad_from_state`."""
+
+    def as_optax(self) -> optax.GradientTransformationExtraArgs:
+        """The chain that takes the same steps."""
+        search = scale_by_search(self.search, store_grad=self.store_grad)
+        if isinstance(self.direction, OptaxDirection):
+            return optax.chain(self.direction.transform, search)
+        return optax.chain(scale_by_direction(self.direction), optax.scale(-1), search)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("grad",)
+
+    def init(self, weights: jax.Array, space: Space) -> LineRuleState:
+        zero, zeros = jnp.zeros((), weights.dtype), jnp.zeros_like(weights)
+        return LineRuleState(
+            line=Line(weights, zero, zeros, zeros, zero + 1),
+            direction=self.direction.init(weights, space),
+            search=self.search.init(weights),
+            at_start=jnp.bool_(True),
+            was_blocked=jnp.bool_(False),
+        )
+
+    def step(self, state: LineRuleState, seen: Evaluation) -> tuple[LineRuleState, Reply]:
+        # Both outcomes are worked out and one is chosen: a lane that backtracks and a lane that
+        # moves on then do the same work, and neither waits for the other.
+        search, verdict = self.search.judge(state.search, state.line, seen)
+        accepted = verdict.accepted | state.at_start
+        backtracked = state._replace(line=verdict.retry, search=search)
+
+        last = Secant(seen.weights - state.line.origin, seen.grad - state.line.origin_grad)
+        direction, proposal = self.direction.propose(state.direction, seen, last)
+        line = Line(seen.weights, seen.value, seen.grad, proposal, jnp.ones_like(seen.value))
+        search, line = self.search.begin(choose(state.at_start, state.search, search), line, last)
+        blocked = (jnp.sum(last.step * last.step) == 0) & (state.line.step_size < 1)
+        moved = LineRuleState(line, direction, search, jnp.bool_(False), blocked)
+
+        # One blocked step may be the fault of its direction, as with a negative rate.
+        stalled = jnp.where(accepted, blocked & state.was_blocked, verdict.gave_up)
+        state = choose(accepted, moved, backtracked)
+        return state, Reply(
+            weights=state.line.origin + state.line.step,
+            is_iterate=accepted,
+            num_grads=accepted | ("grad" in self.search.needs),
+            cost=1 + sum(jnp.where(accepted, count, 0) for count in searched_points(direction)),
+            status=jnp.where(stalled, int(Status.STALLED), int(Status.RUNNING)),
+        )

@@ -1,0 +1,183 @@
+"""The methods of Plagianakos, Magoulas and Vrahatis (2002), and their pieces as Optax transforms.
+
+In the formulas E is the loss, g its gradient, s the last step and y the last change in g.
+
+Reference: V. P. Plagianakos, G. D. Magoulas and M. N. Vrahatis, "Deterministic nonmonotone
+strategies for effective training of multilayer perceptrons", IEEE Trans. Neural Networks 13(6).
+"""
+
+from typing import Literal
+
+import optax
+
+from nmjax import checks
+from nmjax.methods.backtracking import NonmonotoneSearch
+from nmjax.methods.directions import BarzilaiBorwein, HeavyBall, Lipschitz
+from nmjax.methods.horizon import PAPER_HORIZON, make_horizon
+from nmjax.methods.line_rule import LineRule
+from nmjax.methods.method import Method, direction_of
+from nmjax.methods.protocol import Direction
+from nmjax.methods.transforms import scale_by_direction, scale_by_search
+
+Horizon = int | Literal["adaptive"]
+
+_INITIAL_RATE = 0.1
+_SLOPE_RTOL = 1e-5
+_MAX_BACKTRACKING_STEPS = 128
+
+
+def nmbbp(*, horizon: Horizon = PAPER_HORIZON, initial_rate: float = _INITIAL_RATE, store_grad: bool = False) -> Method:
+    """Nonmonotone Barzilai-Borwein backpropagation: try the step -g <s, s> / <s, y>.
+
+    Args:
+        horizon: see `nonmonotone`.
+        initial_rate: the rate of the first step, which is tested and halved like any other.
+        store_grad: see `nonmonotone`.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, nmjax, optax
+        >>> loss = lambda w: jnp.sum((w - 3.0) ** 2)
+        >>> opt, params = nmjax.nmbbp(), jnp.zeros(2)
+        >>> state = opt.init(params)
+        >>> for _ in range(2):
+        ...     value, grad = jax.value_and_grad(loss)(params)
+        ...     updates, state = opt.update(
+        ...         grad, state, params, value=value, grad=grad, value_fn=loss)
+        ...     params = optax.apply_updates(params, updates)
+        >>> print(params.round(3))
+        [3. 3.]
+
+    Reference:
+        Plagianakos, Magoulas and Vrahatis (2002), eq. 17; Barzilai and Borwein (1988).
+    """
+    return nonmonotone(BarzilaiBorwein(_rate(initial_rate)), horizon=horizon, store_grad=store_grad)
+
+
+def nmbpvs(*, horizon: Horizon = PAPER_HORIZON, initial_rate: float = _INITIAL_RATE, store_grad: bool = False) -> Method:
+    """Nonmonotone backpropagation with variable stepsize: try the step -g |s| / (2 |y|).
+
+    It takes the same arguments as `nmbbp`.
+
+    Example:
+        >>> import jax.numpy as jnp, nmjax
+        >>> loss = lambda w: jnp.sum((w - 3.0) ** 2)
+        >>> print(nmjax.minimize(loss, jnp.zeros(2), nmjax.nmbpvs()).params.round(3))
+        [3. 3.]
+
+    Reference:
+        Plagianakos, Magoulas and Vrahatis (2002), eq. 16.
+    """
+    return nonmonotone(Lipschitz(_rate(initial_rate)), horizon=horizon, store_grad=store_grad)
+
+
+def nmbpm(
+    learning_rate: float = 0.1, momentum: float = 0.9, *, horizon: Horizon = PAPER_HORIZON, store_grad: bool = False
+) -> Method:
+    """Nonmonotone backpropagation with momentum m: try the step -(1 - m) learning_rate g + m s.
+
+    s is the step really taken, so backtracking also damps the momentum. See `nonmonotone` for
+    `horizon` and `store_grad`.
+
+    Example:
+        >>> import jax.numpy as jnp, nmjax
+        >>> loss = lambda w: jnp.sum((w - 3.0) ** 2)
+        >>> far_too_fast = nmjax.nmbpm(learning_rate=1000.0, momentum=0.9)
+        >>> print(nmjax.minimize(loss, jnp.zeros(2), far_too_fast, goal=1e-6).status)
+        goal_met
+
+    Reference:
+        Plagianakos, Magoulas and Vrahatis (2002), eq. 15.
+    """
+    return nonmonotone(_heavy_ball(learning_rate, momentum), horizon=horizon, store_grad=store_grad)
+
+
+def nonmonotone(
+    transform: optax.GradientTransformation | Direction,
+    *,
+    horizon: Horizon = PAPER_HORIZON,
+    slope_rtol: float = _SLOPE_RTOL,
+    max_backtracking_steps: int = _MAX_BACKTRACKING_STEPS,
+    store_grad: bool = False,
+) -> Method:
+    """Put any optimiser's updates d to the nonmonotone test, halving t from 1 until
+
+        E(w + t d) <= max(the current E and the `horizon` before it) + slope_rtol t <g, d>.
+
+    A trial whose loss is NaN or infinite fails. An uphill d is tried like any other, and is
+    replaced by -g of the same length if it still fails after ten halvings.
+
+    Args:
+        transform: an Optax optimiser, or a `nmjax.methods.Direction`.
+        horizon: 0 gives Armijo's monotone rule. `"adaptive"` starts at 10 and moves within 1..10:
+            up after two falls of |y| / |s| in a row, and down after two rises.
+        slope_rtol: the paper's gamma.
+        max_backtracking_steps: after this many halvings, the search gives up and does not move.
+        store_grad: keep the next gradient in the state, for `optax.value_and_grad_from_state`.
+
+    Example:
+        >>> import jax.numpy as jnp, nmjax, optax
+        >>> loss = lambda w: jnp.sum((w - 3.0) ** 2)
+        >>> for method in optax.sgd(50.0), nmjax.nonmonotone(optax.sgd(50.0)):
+        ...     print(nmjax.minimize(loss, jnp.zeros(2), method, goal=1e-6).status)
+        non_finite
+        goal_met
+
+    Reference:
+        Plagianakos, Magoulas and Vrahatis (2002), eqs. 10 and 13.
+    """
+    direction = transform if hasattr(transform, "propose") else direction_of(transform, "transform")
+    return Method.of(LineRule(direction, _search(horizon, slope_rtol, max_backtracking_steps), store_grad))
+
+
+def scale_by_nonmonotone_linesearch(
+    horizon: Horizon = PAPER_HORIZON,
+    *,
+    slope_rtol: float = _SLOPE_RTOL,
+    max_backtracking_steps: int = _MAX_BACKTRACKING_STEPS,
+    store_grad: bool = False,
+) -> optax.GradientTransformationExtraArgs:
+    """The search of `nonmonotone`, with the same arguments, as the last link of a chain.
+
+    Example:
+        >>> import nmjax, optax
+        >>> same_steps_as_nmbbp = optax.chain(
+        ...     nmjax.scale_by_barzilai_borwein(),
+        ...     optax.scale(-1),
+        ...     nmjax.scale_by_nonmonotone_linesearch(horizon=10),
+        ... )
+    """
+    return scale_by_search(_search(horizon, slope_rtol, max_backtracking_steps), store_grad=store_grad)
+
+
+def scale_by_barzilai_borwein(initial_rate: float = _INITIAL_RATE) -> optax.GradientTransformation:
+    """Scale gradients by <s, s> / <s, y>, which may be negative: the direction of `nmbbp`."""
+    return scale_by_direction(BarzilaiBorwein(_rate(initial_rate)))
+
+
+def scale_by_lipschitz(initial_rate: float = _INITIAL_RATE) -> optax.GradientTransformation:
+    """Scale gradients by |s| / (2 |y|): the direction of `nmbpvs`."""
+    return scale_by_direction(Lipschitz(_rate(initial_rate)))
+
+
+def scale_by_heavy_ball(learning_rate: float = 0.1, momentum: float = 0.9) -> optax.GradientTransformation:
+    """Turn gradients into (1 - momentum) learning_rate g - momentum s: the direction of `nmbpm`."""
+    return scale_by_direction(_heavy_ball(learning_rate, momentum))
+
+
+def _rate(initial_rate: float) -> float:
+    return checks.real_number("initial_rate", initial_rate, above=0)
+
+
+def _heavy_ball(learning_rate: float, momentum: float) -> HeavyBall:
+    return HeavyBall(
+        checks.real_number("learning_rate", learning_rate, at_least=0),
+        checks.real_number("momentum", momentum, at_least=0, below=1),
+    )
+
+
+def _search(horizon: Horizon, slope_rtol: float, max_backtracking_steps: int) -> NonmonotoneSearch:
+    return NonmonotoneSearch(
+        make_horizon(horizon),
+        checks.real_number("slope_rtol", slope_rtol, at_least=0, below=1),
+        checks.real_number("max_backtracking_steps", max_backtracking_steps, at_least=0),
+    )

@@ -1,0 +1,150 @@
+"""What a method is: a pure state machine for one trial, fed one evaluation at a time.
+
+A `Rule` is told the loss at the point it asked for, and asks for the next. Most rules are a
+`Direction` joined to a `Search`. Each of the three is written as a NamedTuple of its settings with
+pure functions attached. The float settings reach compiled code as data, so changing them compiles
+nothing. All of them work on one flat vector of weights, and know nothing of networks, batches or
+budgets.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
+
+from nmjax.space import PyTree, Space
+from nmjax.status import Status
+
+T = TypeVar("T")
+State = Any
+
+
+class Evaluation(NamedTuple):
+    """What is known about one point. A part that the method does not `need` may be None.
+
+    If the loss or a derivative is not finite there, `value` is NaN, which fails every comparison.
+    """
+
+    weights: jax.Array
+    value: jax.Array
+    grad: Any
+    space: Space
+    """Turns weights into the user's pytree and back."""
+    value_fn: Callable[[PyTree], jax.Array] | None = None
+    """The loss of a pytree, for Optax transforms that run searches of their own."""
+    hessian: Any = None
+    residuals: Any = None
+    """The vector whose sum of squares is the loss."""
+    jacobian: Any = None
+    """Of the residuals: one row for each."""
+
+
+class Reply(NamedTuple):
+    """A rule's answer to an evaluation."""
+
+    weights: jax.Array
+    """The point to evaluate next."""
+    is_iterate: ArrayLike = True
+    """Whether the run moved to the point just seen. Only iterates can be its result."""
+    num_grads: ArrayLike = 1
+    """How many gradients it took to reach and judge the point just seen."""
+    cost: ArrayLike = 1
+    """The evaluations to charge for the next point: more than 1 if `value_fn` was called."""
+    status: ArrayLike = int(Status.RUNNING)
+    """Any other status ends the run."""
+    info: PyTree = None
+    """Arrays of the method's own. The last ones become `Result.info`."""
+
+
+class Rule(Protocol):
+    """Decides where to evaluate next."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """Which of "grad", "hessian", "residuals" and "jacobian" it must be told."""
+
+    def init(self, weights: jax.Array, space: Space) -> State:
+        """The state before the start has been evaluated."""
+
+    def step(self, state: State, seen: Evaluation) -> tuple[State, Reply]:
+        """Take the evaluation of the start, or of the point last asked for."""
+
+
+class Secant(NamedTuple):
+    """The last step really taken, and the change in the gradient along it.
+
+    The step is zero at the start, and whenever a search could not move.
+    """
+
+    step: jax.Array
+    grad_change: jax.Array
+
+
+class Direction(Protocol):
+    """Proposes the next step from an iterate."""
+
+    def init(self, weights: jax.Array, space: Space) -> State:
+        """The state before the first step."""
+
+    def propose(self, state: State, here: Evaluation, last: Secant) -> tuple[State, jax.Array]:
+        """Return the step to try first, with its sign and length. It need not point downhill."""
+
+
+class Line(NamedTuple):
+    """An iterate, a direction from it, and how far along that to try."""
+
+    origin: jax.Array
+    origin_value: jax.Array
+    origin_grad: jax.Array
+    direction: jax.Array
+    step_size: jax.Array
+
+    @property
+    def step(self) -> jax.Array:
+        """From the origin to the point to try."""
+        return self.step_size * self.direction
+
+
+class Verdict(NamedTuple):
+    """A search's judgement of one point."""
+
+    accepted: jax.Array
+    gave_up: jax.Array
+    retry: Line
+    """What to try next, if the point was rejected."""
+
+
+class Search(Protocol):
+    """Accepts a step, or says which one to try instead."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """`("grad",)` if it judges points by their gradients, `()` if values are enough."""
+
+    def init(self, weights: jax.Array) -> State:
+        """The state before the first line."""
+
+    def begin(self, state: State, line: Line, last: Secant) -> tuple[State, Line]:
+        """Start on a new line, which arrives with a step size of 1."""
+
+    def judge(self, state: State, line: Line, seen: Evaluation) -> tuple[State, Verdict]:
+        """Take the evaluation of `line.origin + line.step`."""
+
+
+def choose(condition: ArrayLike, if_true: T, if_false: T) -> T:
+    """`jnp.where` over pytrees. Methods use it in place of branches, so all lanes do the same work."""
+    chosen: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return chosen
+
+
+def with_dtype(settings: T, dtype: DTypeLike) -> T:
+    """Cast the floats among a method's settings, so that they never promote the weights."""
+
+    def cast(leaf: Any) -> Any:
+        is_float = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
+        return leaf.astype(dtype) if is_float else leaf
+
+    converted: T = jax.tree.map(cast, settings)
+    return converted

@@ -1,0 +1,221 @@
+"""The Optax driver: directions and searches as gradient transformations."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from nmjax import checks
+from nmjax.methods.protocol import Direction, Evaluation, Line, Search, Secant, State, choose, with_dtype
+from nmjax.space import PyTree, Space, space_of
+from nmjax.staging import Program, run_staged, stage
+
+_RIGHT_CALL = """Call it like this:
+
+    value, grad = jax.value_and_grad(loss)(params)
+    updates, state = opt.update(grad, state, params, value=value, grad=grad, value_fn=loss)"""
+
+
+class Previous(NamedTuple):
+    """Where the last update was made, so that the next can see the step really taken."""
+
+    weights: jax.Array
+    gradient: jax.Array  # not `grad`: `optax.value_and_grad_from_state` looks that name up
+    exists: jax.Array
+
+    def secant_to(self, weights: jax.Array, grad: jax.Array) -> Secant:
+        step = jnp.where(self.exists, weights - self.weights, 0)
+        return Secant(step, grad - self.gradient)
+
+
+def _no_previous(weights: jax.Array) -> Previous:
+    return Previous(jnp.zeros_like(weights), jnp.zeros_like(weights), jnp.bool_(False))
+
+
+class ScaleByDirectionState(NamedTuple):
+    """State of `scale_by_direction`."""
+
+    previous: Previous
+    direction: State
+
+
+def scale_by_direction(direction: Direction) -> optax.GradientTransformation:
+    """Make a `Direction` into a transform of gradients.
+
+    Like Optax's `scale_by_*`, it points uphill: follow it with `optax.scale(-1)`.
+    """
+
+    def init(params: PyTree) -> ScaleByDirectionState:
+        space = space_of(params)
+        weights = space.ravel(params)
+        return ScaleByDirectionState(_no_previous(weights), with_dtype(direction, space.dtype).init(weights, space))
+
+    def update(updates: PyTree, state: Any, params: PyTree = None, *, value: Any = None, **_: Any) -> tuple[PyTree, Any]:
+        _require(params=params)
+        return run_staged(_propose, (direction,), updates, state, params, value)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _propose(
+    direction: Direction, updates: PyTree, state: ScaleByDirectionState, params: PyTree, value: Any
+) -> tuple[PyTree, ScaleByDirectionState]:
+    space = space_of(params)
+    weights, grad = space.ravel(params), space.ravel(updates)
+    here = Evaluation(weights, None if value is None else jnp.asarray(value, space.dtype), grad, space)
+    last = state.previous.secant_to(weights, grad)
+    inner, step = with_dtype(direction, space.dtype).propose(state.direction, here, last)
+    return space.unravel(-step), ScaleByDirectionState(Previous(weights, grad, jnp.bool_(True)), inner)
+
+
+class SearchInfo(NamedTuple):
+    """How the last search went."""
+
+    num_linesearch_steps: jax.Array
+    """The points tried."""
+    accepted: jax.Array
+    """False if it ran out of tries, and so returned updates of zero."""
+
+
+class ScaleBySearchState(NamedTuple):
+    """State of `scale_by_search`."""
+
+    step_size: jax.Array
+    value: jax.Array
+    """The loss at the updated params."""
+    grad: PyTree
+    """The gradient there, given `store_grad=True`."""
+    info: SearchInfo
+    previous: Previous
+    search: State
+
+
+def scale_by_search(search: Search, *, store_grad: bool = False) -> optax.GradientTransformationExtraArgs:
+    """Make a `Search` into a transform that scales updates until the search accepts them.
+
+    With `store_grad`, the state serves `optax.value_and_grad_from_state`.
+    """
+
+    def init(params: PyTree) -> ScaleBySearchState:
+        space = space_of(params)
+        weights = space.ravel(params)
+        return ScaleBySearchState(
+            step_size=jnp.ones((), space.dtype),
+            value=jnp.full((), jnp.inf, space.dtype),
+            grad=space.unravel(jnp.zeros_like(weights)) if store_grad else None,
+            info=SearchInfo(jnp.int32(0), jnp.bool_(True)),
+            previous=_no_previous(weights),
+            search=with_dtype(search, space.dtype).init(weights),
+        )
+
+    def update(
+        updates: PyTree,
+        state: Any,
+        params: PyTree = None,
+        *,
+        value: Any = None,
+        grad: PyTree = None,
+        value_fn: Any = None,
+        **extra_args: Any,
+    ) -> tuple[PyTree, Any]:
+        _require(params=params, value=value, grad=grad, value_fn=value_fn)
+        checks.function("value_fn", value_fn, "of the params")
+        _refuse_masked(params, grad)
+        if jnp.ndim(value) != 0:
+            raise ValueError(f"`value` must be a scalar, not an array of shape {jnp.shape(value)}.")
+        space = space_of(params)
+        bound = (value_fn, _accepted_by(value_fn, extra_args), space)
+        evaluate = stage(_value_and_grad if search.needs else _value, bound, space.weights)
+        finish = stage(_value_and_grad, bound, space.weights) if store_grad else None
+        return run_staged(_run_search, (search, evaluate, finish), updates, state, params, value, grad)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+class _Attempt(NamedTuple):
+    search: State
+    line: Line
+    seen_value: jax.Array
+    tries: jax.Array
+    accepted: jax.Array
+    gave_up: jax.Array
+
+
+def _run_search(
+    search: Search,
+    evaluate: Program,
+    finish: Program | None,
+    updates: PyTree,
+    state: ScaleBySearchState,
+    params: PyTree,
+    value: jax.Array,
+    grad: PyTree,
+) -> tuple[PyTree, ScaleBySearchState]:
+    space = space_of(params)
+    search = with_dtype(search, space.dtype)
+    weights, grad, value = space.ravel(params), space.ravel(grad), jnp.asarray(value, space.dtype)
+    line = Line(weights, value, grad, space.ravel(updates), jnp.ones_like(value))
+    begun, line = search.begin(state.search, line, state.previous.secant_to(weights, grad))
+
+    def try_step(attempt: _Attempt) -> _Attempt:
+        point = weights + attempt.line.step
+        seen = Evaluation(point, *evaluate(point), space)
+        seen = seen._replace(value=jnp.where(jnp.isfinite(seen.value), seen.value, jnp.nan))
+        judged, verdict = search.judge(attempt.search, attempt.line, seen)
+        line = choose(verdict.accepted, attempt.line, verdict.retry)
+        # Rounding can make `value_fn` exceed `value` even at the origin. No shorter step can help.
+        gave_up = verdict.gave_up | jnp.all(point == weights)
+        return _Attempt(judged, line, seen.value, attempt.tries + 1, verdict.accepted, gave_up)
+
+    no = jnp.bool_(False)
+    last = jax.lax.while_loop(
+        lambda attempt: ~attempt.accepted & ~attempt.gave_up,
+        try_step,
+        _Attempt(begun, line, value, jnp.int32(0), no, no),
+    )
+    step = jnp.where(last.accepted, last.line.step, 0)
+    return space.unravel(step), ScaleBySearchState(
+        step_size=jnp.where(last.accepted, last.line.step_size, 0),
+        value=jnp.where(last.accepted, last.seen_value, value),
+        grad=None if finish is None else space.unravel(finish(weights + step)[1]),
+        info=SearchInfo(last.tries, last.accepted),
+        previous=Previous(weights, grad, jnp.bool_(True)),
+        search=last.search,
+    )
+
+
+def _value(value_fn: Callable[..., Any], kwargs: dict[str, Any], space: Space, weights: jax.Array) -> tuple[jax.Array, None]:
+    return checks.scalar_loss("value_fn", value_fn(space.unravel(weights), **kwargs)).astype(space.dtype), None
+
+
+def _value_and_grad(
+    value_fn: Callable[..., Any], kwargs: dict[str, Any], space: Space, weights: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    value, grad = jax.value_and_grad(lambda p: checks.scalar_loss("value_fn", value_fn(p, **kwargs)))(space.unravel(weights))
+    return value.astype(space.dtype), space.ravel(grad)
+
+
+def _accepted_by(value_fn: Callable[..., Any], extra_args: dict[str, Any]) -> dict[str, Any]:
+    """The extra arguments that `value_fn` takes. The rest are for other transforms in the chain."""
+    if not extra_args:
+        return {}
+    parameters = inspect.signature(value_fn).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return {name: arg for name, arg in extra_args.items() if takes_any or name in parameters}
+
+
+def _require(**arguments: Any) -> None:
+    if missing := [f"`{name}`" for name, argument in arguments.items() if argument is None]:
+        raise TypeError(f"`update` is missing {', '.join(missing)}. {_RIGHT_CALL}")
+
+
+def _refuse_masked(params: PyTree, grad: PyTree) -> None:
+    if jax.tree.structure(grad) != jax.tree.structure(params):
+        raise ValueError(
+            "`grad` and `params` differ in structure. A line search evaluates the loss, so it must see "
+            "all the params, and `optax.masked` and `optax.partition` hide some. To freeze leaves, use "
+            "`optax.chain(optax.freeze(mask), opt)`, or leave them out of the params."
+        )

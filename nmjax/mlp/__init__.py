@@ -1,0 +1,1 @@
+"""Multilayer perceptrons as pure functions, and problems made from them."""

@@ -1,0 +1,71 @@
+"""From users' tables to the arrays that a network sees, and back. All in NumPy's float64."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+
+def as_float64(array: Any) -> Any:
+    """A float64 array on the host, unless it is being traced."""
+    return array if isinstance(array, jax.core.Tracer) else np.asarray(array, np.float64)
+
+
+def read_table(name: str, table: Any) -> Any:
+    """Check a table of finite numbers with one or two axes."""
+    if isinstance(table, jax.core.Tracer):
+        return table
+    try:
+        if np.iscomplexobj(table):
+            raise TypeError("they are complex")
+        # Masked entries and missing times would otherwise become ordinary numbers.
+        array = np.ma.filled(np.ma.array(table).astype(np.float64), np.nan) if np.ma.isMaskedArray(table) else np.array(table, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"`{name}` must be a table of real numbers: {error}") from None
+    if array.ndim not in (1, 2):
+        raise ValueError(f"`{name}` must have one row for each pattern and one or two axes, not shape {array.shape}.")
+    if array.size == 0:
+        raise ValueError(f"`{name}` has no {'columns' if len(array) else 'rows'}: its shape is {array.shape}.")
+    if not np.isfinite(array).all():
+        rows = np.unique(np.nonzero(~np.isfinite(array))[0])
+        raise ValueError(f"`{name}` has NaN or infinite values in {len(rows)} of its rows, first in row {rows[0]}.")
+    return array
+
+
+def read_labels(name: str, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct class labels, and a one-hot row for each pattern."""
+    array = np.asarray(labels)
+    if array.dtype.kind in "fiub":
+        if np.any(read_table(name, array) % 1):
+            raise ValueError(f"`{name}` must hold class labels, but has fractions. Give probabilities as columns.")
+    elif not all(isinstance(label, str) for label in np.asarray(labels, object)):
+        raise ValueError(f"`{name}` must hold labels that are all numbers or all strings, with none missing or NaN.")
+    classes, codes = np.unique(array, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(f"`{name}` must hold at least two classes, not {classes.tolist()}.")
+    return classes, np.eye(len(classes))[codes]
+
+
+class Scaling(NamedTuple):
+    """Maps each column to `(column - centre) / scale`."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+    def apply(self, table: Any) -> Any:
+        return (table - self.centre[None]) / self.scale[None]
+
+    def undo(self, table: Any) -> Any:
+        return table * self.scale[None] + self.centre[None]
+
+
+def column_scaling(table: np.ndarray, standardize: bool) -> Scaling:
+    """To a mean of 0 and a standard deviation of 1, or else the scaling that changes nothing."""
+    if not standardize:
+        return Scaling(np.zeros(table.shape[1]), np.ones(table.shape[1]))
+    return Scaling(table.mean(axis=0), np.where(varies(table), table.std(axis=0), 1))
+
+
+def varies(table: np.ndarray) -> np.ndarray:
+    """Which columns differ by more than rounding. Scaling the others up would amplify noise."""
+    return np.ptp(table, axis=0) > 4 * np.spacing(np.abs(table).max(axis=0))

@@ -1,0 +1,54 @@
+"""A network's loss on the full batch, as `loss(params, x, y)`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from nmjax.mlp.network import Activation, Params, forward
+
+
+class SquaredError(NamedTuple):
+    """The sum of squared errors, or their mean over patterns and outputs."""
+
+    activation: Activation
+    output: Activation
+    is_mean: bool
+    target_scale: ArrayLike | None = None
+    """For standardised targets: each output's error is multiplied by this, back into the user's units."""
+    unit: float = 1.0
+    """Methods see the loss divided by this."""
+
+    def __call__(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
+        total = jnp.sum(jnp.square(self._errors(params, x, y)))
+        return total / y.size if self.is_mean else total
+
+    def residuals(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
+        """The terms whose sum of squares is the loss."""
+        errors = self._errors(params, x, y)
+        return errors / y.size**0.5 if self.is_mean else errors
+
+    def _errors(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
+        outputs = forward(params, x, self.activation, self.output)
+        errors = outputs - jnp.asarray(y, outputs.dtype)
+        return errors if self.target_scale is None else errors * jnp.asarray(self.target_scale, errors.dtype)[None]
+
+
+class CrossEntropy(NamedTuple):
+    """The mean over patterns of the cross-entropy of a softmax, or of independent logistic outputs."""
+
+    activation: Activation
+    is_softmax: bool
+
+    def __call__(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
+        logits = forward(params, x, self.activation)
+        entropy = optax.losses.softmax_cross_entropy if self.is_softmax else optax.losses.sigmoid_binary_cross_entropy
+        return jnp.mean(entropy(logits, jnp.asarray(y, logits.dtype)))
+
+    @property
+    def output(self) -> Activation:
+        """What turns the last layer's logits into probabilities."""
+        return jax.nn.softmax if self.is_softmax else "logistic"

@@ -1,0 +1,44 @@
+"""The forward pass. Params are a list of `(W[in, out], b[out])`, one pair for each layer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from nmjax import checks
+
+Params = list[tuple[jax.Array, jax.Array]]
+Activation = str | Callable[[jax.Array], jax.Array]
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "tanh": jnp.tanh,
+    "logistic": jax.lax.logistic,
+    "linear": lambda z: z,
+}
+
+
+def check_activation(name: str, activation: Any) -> None:
+    """Insist on a known name or a callable."""
+    if not callable(activation):
+        checks.choice(name, activation, ACTIVATIONS)
+
+
+def forward(params: Params, x: jax.Array, activation: Activation = "tanh", output: Activation = "linear") -> jax.Array:
+    """The outputs `[patterns, out]` of one network for the inputs `x[patterns, in]`."""
+    # Patterns go last, where SIMD instructions can run along them even if a layer has two units.
+    units = jnp.asarray(x, params[0][0].dtype).T
+    for weights, bias in params[:-1]:
+        units = _activate(activation, _affine(weights, bias, units))
+    return _activate(output, _affine(*params[-1], units)).T
+
+
+def _affine(weights: jax.Array, bias: jax.Array, units: jax.Array) -> jax.Array:
+    # GPUs and TPUs round float32 products to fewer bits by default, which ruins curvature estimates.
+    return jnp.einsum("io,ip->op", weights, units, precision="highest") + bias[:, None]
+
+
+def _activate(activation: Activation, units: jax.Array) -> jax.Array:
+    if callable(activation):  # such as softmax, which expects the units on the last axis
+        return activation(units.T).T
+    return ACTIVATIONS[activation](units)

@@ -1,0 +1,5 @@
+"""Ready-made problems."""
+
+from nmjax.problems.synthetic import parity, sincos, xor
+
+__all__ = ["parity", "sincos", "xor"]

@@ -1,0 +1,1 @@
+"""One run: the objective, the stopping rules and `minimize`."""

@@ -1,0 +1,59 @@
+"""The driver for one run: a single `lax.while_loop` over evaluations."""
+
+from typing import Any
+
+import jax
+import optax
+
+from nmjax import checks
+from nmjax.solve.objective import Loss
+from nmjax.solve.result import Result
+from nmjax.solve.run import Task, advance_run, make_task, start_run
+from nmjax.space import PyTree, space_of
+from nmjax.staging import run_staged
+
+
+def minimize(
+    loss: Loss,
+    params: PyTree,
+    method: optax.GradientTransformation | None = None,
+    *,
+    args: tuple[Any, ...] = (),
+    goal: float | None = None,
+    gtol: float | None = None,
+    max_evals: int = 1000,
+) -> Result:
+    """Minimise `loss(params, *args)` from one start. It is pure: `jax.jit` it, or `jax.vmap` it.
+
+    Args:
+        loss: returns a scalar.
+        params: the start: any pytree of float32 or float64 leaves.
+        method: one of ours, or any Optax optimiser. The default is `nmbbp()`.
+        args: further arguments of `loss`. Their arrays and floats are traced.
+        goal: stop, with success, at the first iterate whose loss is at or below this.
+        gtol: stop when changing the params by this fraction would account for the gradient that
+            is left. With no goal it defaults to 1e-6 in float32 and 1e-10 in float64, and stopping
+            so is a success. With a goal it is off unless given, since a run may yet leave a plateau.
+        max_evals: the most points to evaluate, the start and rejected points included.
+
+    Example:
+        >>> import jax, jax.numpy as jnp, nmjax
+        >>> double_well = lambda w: (w**2 - 1) ** 2
+        >>> results = jax.vmap(lambda w: nmjax.minimize(double_well, w))(jnp.array([-0.8, 1.3]))
+        >>> print(results.params.round(3), results.status)
+        [-1.  1.] [converged converged]
+    """
+    checks.function("loss", loss, "`loss(params, *args)`")
+    task = make_task(method, loss, args, space_of(params), goal, gtol, max_evals)
+    result: Result = run_staged(_solve, (task,), params)
+    return result
+
+
+def _solve(task: Task, params: PyTree) -> Result:
+    space = task.objective.space
+    run = jax.lax.while_loop(
+        lambda run: run.outcome.is_running,
+        lambda run: advance_run(task, run),
+        start_run(task, space.ravel(params)),
+    )
+    return Result.of(run.outcome, space, task.goal is not None)

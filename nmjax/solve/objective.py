@@ -1,0 +1,93 @@
+"""A user's loss as a function of flat weights, with the derivatives that a method needs."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from nmjax import checks
+from nmjax.methods.protocol import Evaluation
+from nmjax.space import PyTree, Space
+from nmjax.staging import Program, stage
+
+Loss = Callable[..., jax.Array]
+
+
+class SumOfSquares(NamedTuple):
+    """A loss given by its residuals, `residuals(params, *args)`, for the methods that need them.
+
+    Example:
+        >>> import jax.numpy as jnp, nmjax
+        >>> loss = nmjax.SumOfSquares(lambda w, target: w - target)
+        >>> print(loss(jnp.zeros(2), jnp.array([3.0, 4.0])))
+        25.0
+    """
+
+    residuals: Callable[..., jax.Array]
+
+    def __call__(self, params: PyTree, *args: Any) -> jax.Array:
+        return jnp.sum(jnp.square(self.residuals(params, *args)))
+
+
+class Objective(NamedTuple):
+    """The traced loss of one trial."""
+
+    program: Program
+    space: Space
+
+    def evaluate(self, weights: jax.Array) -> tuple[jax.Array, Evaluation]:
+        """Return the loss in the user's units, and what the method is told."""
+        value, parts = self.program(weights)
+        derivatives = (part for name, part in parts.items() if name != "value")
+        # A sum is finite only if its terms are, and takes fewer kernels than `all(isfinite(...))`.
+        is_finite = jnp.isfinite(parts["value"] + sum(jnp.sum(jnp.abs(part)) for part in derivatives))
+        parts["value"] = jnp.where(is_finite, parts["value"], jnp.nan)
+        return value, Evaluation(weights, space=self.space, value_fn=self.value_fn, **parts)
+
+    def value_fn(self, params: PyTree) -> jax.Array:
+        """The loss as the method sees it. The program holds its gradient, so that is what is used."""
+
+        @jax.custom_jvp
+        def value(weights: jax.Array) -> jax.Array:
+            return self.program(weights)[1]["value"]
+
+        @value.defjvp
+        def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+            parts = self.program(*primals)[1]
+            return parts["value"], jnp.sum(parts["grad"] * tangents[0])
+
+        return value(self.space.ravel(params))
+
+
+def make_objective(loss: Loss, args: tuple[Any, ...], space: Space, needs: tuple[str, ...]) -> Objective:
+    """Trace `loss(params, *args)` once, with its gradient and whatever else `needs` names."""
+    for need in needs:
+        checks.choice("needs", need, dict.fromkeys(["grad", "hessian", "residuals", "jacobian"]))
+    if {"residuals", "jacobian"} & set(needs) and getattr(loss, "residuals", None) is None:
+        raise TypeError("This method needs residuals. Give `loss` as `nmjax.SumOfSquares(residuals)`, or use an MLP with a squared loss.")
+    return Objective(stage(_evaluate, (loss, args, space, needs), space.weights), space)
+
+
+def _evaluate(
+    loss: Any, args: tuple[Any, ...], space: Space, needs: tuple[str, ...], weights: jax.Array
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    # A standardised MLP reports its loss in the user's units, which methods should not feel.
+    unit = getattr(loss, "unit", 1)
+
+    def scalar_loss(params: PyTree) -> jax.Array:
+        return checks.scalar_loss("loss", loss(params, *args))
+
+    def residuals(weights: jax.Array) -> jax.Array:
+        return jnp.ravel(loss.residuals(space.unravel(weights), *args)) / unit**0.5
+
+    # By leaf and then joined: differentiating through slices of the vector makes slow kernels.
+    value, pullback = jax.vjp(scalar_loss, space.unravel(weights))
+    parts = {"value": value / unit, "grad": space.ravel(pullback(jnp.asarray(1 / unit, value.dtype))[0])}
+    if "hessian" in needs:
+        parts["hessian"] = jax.jacrev(jax.grad(lambda w: scalar_loss(space.unravel(w))))(weights) / unit
+    if "residuals" in needs:
+        parts["residuals"] = residuals(weights)
+    if "jacobian" in needs:
+        parts["jacobian"] = jax.jacrev(residuals)(weights)
+    return value, {name: part.astype(space.dtype) for name, part in parts.items()}

@@ -1,0 +1,166 @@
+"""Compile users' functions once, without ever running a stale copy.
+
+`jax.jit` remembers a function by its identity. It therefore recompiles a closure that is built
+anew, and silently keeps the old answer when a global changes. `stage` traces the function on every
+call instead, and returns a `Program` that is equal to any other that does the same arithmetic, so
+that jit's cache is keyed by what was traced. Functions made of nmjax's own code alone read no
+globals, and skip the tracing.
+"""
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from nmjax.space import PyTree, Space
+
+# Lazy derivative rules are new objects at each trace. Programs are staged after differentiation,
+# so these have no more effect.
+_DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
+
+
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """A jaxpr whose inputs are a program's data and then its arguments."""
+
+    jaxpr: core.Jaxpr = dataclasses.field(compare=False)
+    fingerprint: Hashable
+    output_structure: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Program:
+    """A traced function. It is a pytree whose leaves are the numbers that the function read."""
+
+    code: Code = dataclasses.field(metadata={"static": True})
+    data: list[Any]
+
+    def __call__(self, *args: PyTree) -> PyTree:
+        """Apply it to arguments of the shapes and dtypes that it was staged with."""
+        jaxpr, count = self.code.jaxpr, len(self.code.jaxpr.constvars)
+        outputs = jax.core.eval_jaxpr(jaxpr, self.data[:count], *self.data[count:], *jax.tree.leaves(args))
+        return self.code.output_structure.unflatten(outputs)
+
+    @property
+    def output(self) -> PyTree:
+        """The shapes and dtypes of what it returns."""
+        avals: list[Any] = [var.aval for var in self.code.jaxpr.outvars]
+        return self.code.output_structure.unflatten([jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals])
+
+
+def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: PyTree) -> Program:
+    """Trace `function(*bound, *examples)` into a program that takes arguments like `examples`.
+
+    The arrays and floats in `bound`, and the arrays that `function` closes over, become the
+    program's data, so new values of them compile nothing. All else is fixed in its code.
+    """
+    leaves, structure = jax.tree.flatten(bound)
+    data = [leaf if isinstance(leaf, jax.Array | float) else np.asarray(leaf) for leaf in leaves if _is_data(leaf)]
+    call = _Call(function, structure, tuple(None if _is_data(leaf) else leaf for leaf in leaves))
+    if _is_sealed((function, bound)):
+        traced = _sealed.trace(call, data, examples)
+    else:
+        traced = jax.jit(lambda *args: _apply(call, *args)).trace(data, examples)
+    closed = traced.jaxpr
+    code = Code(closed.jaxpr, _fingerprint(closed.jaxpr), traced.out_tree)
+    return Program(code, [*closed.consts, *data])
+
+
+def run_staged(function: Callable[..., PyTree], bound: tuple[Any, ...], *args: PyTree) -> PyTree:
+    """Compute `function(*bound, *args)`, jit-compiled."""
+    return _run(stage(function, bound, *args), args)
+
+
+@jax.jit
+def _run(program: Program, args: tuple[PyTree, ...]) -> PyTree:
+    return program(*args)
+
+
+class _Call(NamedTuple):
+    function: Callable[..., PyTree]
+    structure: Any
+    fixed: tuple[Any, ...]  # None marks the place of a datum
+
+
+def _apply(call: _Call, data: list[Any], args: tuple[PyTree, ...]) -> PyTree:
+    remaining = iter(data)
+    leaves = [next(remaining) if leaf is None else leaf for leaf in call.fixed]
+    return call.function(*call.structure.unflatten(leaves), *args)
+
+
+_sealed = jax.jit(_apply, static_argnums=0)
+
+
+def _is_data(leaf: Any) -> bool:
+    return isinstance(leaf, float) or hasattr(leaf, "__array__") or isinstance(leaf, jax.Array)
+
+
+def _is_sealed(thing: Any) -> bool:
+    """Whether `thing` holds no code but nmjax's own."""
+    if isinstance(thing, Program | Space | str | int | float | jax.Array | np.ndarray | np.generic | None):
+        return True
+    if type(thing) not in (tuple, list) and not str(getattr(thing, "__module__", "")).startswith("nmjax."):
+        return False
+    if dataclasses.is_dataclass(thing):
+        return all(map(_is_sealed, vars(thing).values()))
+    if isinstance(thing, tuple | list):
+        return all(map(_is_sealed, thing))
+    return getattr(thing, "__closure__", True) is None
+
+
+class _Fingerprint(tuple[Any, ...]):
+    """A tuple that hashes once."""
+
+    def __init__(self, _: Any) -> None:
+        self._hash = super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or super().__eq__(other)
+
+
+_fingerprints: weakref.WeakKeyDictionary[core.Jaxpr, Hashable] = weakref.WeakKeyDictionary()
+
+
+def _fingerprint(thing: Any) -> Hashable:
+    """A value that is equal for two jaxprs only if they compute the same.
+
+    The printed jaxpr would not do: it leaves out the constants of nested functions.
+    """
+    if isinstance(thing, core.ClosedJaxpr):
+        return _fingerprint(thing.jaxpr), tuple(map(_contents, thing.consts))
+    if isinstance(thing, core.Jaxpr):
+        if thing not in _fingerprints:
+            _fingerprints[thing] = _Fingerprint(_describe(thing))
+        return _fingerprints[thing]
+    if isinstance(thing, tuple | list):
+        return tuple(map(_fingerprint, thing))
+    if isinstance(thing, np.ndarray):
+        return _contents(thing)
+    return thing if isinstance(thing, Hashable) else object()
+
+
+def _describe(jaxpr: core.Jaxpr) -> list[Hashable]:
+    numbers: dict[core.Var, int] = {}
+
+    def name(atom: Any) -> Hashable:
+        is_literal = isinstance(atom, core.Literal)
+        return _contents(atom.val) if is_literal else numbers.setdefault(atom, len(numbers)), atom.aval
+
+    lines: list[Hashable] = [tuple(map(name, jaxpr.constvars)), tuple(map(name, jaxpr.invars))]
+    for eqn in jaxpr.eqns:
+        params = tuple((key, _fingerprint(value)) for key, value in eqn.params.items() if key not in _DERIVATIVE_RULES)
+        lines.append((eqn.primitive, params, tuple(map(name, (*eqn.invars, *eqn.outvars)))))
+    return [*lines, tuple(map(name, jaxpr.outvars))]
+
+
+def _contents(array: Any) -> bytes:
+    is_key = isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()

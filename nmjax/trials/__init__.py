@@ -1,0 +1,1 @@
+"""Many runs: a pool of refilled lanes on each core."""

@@ -1,0 +1,126 @@
+"""`vmap` that keeps the lanes on the last axis of every intermediate array.
+
+On a CPU, a tiny network is fastest with one trial in each SIMD lane. `jax.vmap(in_axes=-1)` does not
+give that: it moves the mapped axis to the front at each broadcast, and XLA then transposes. So a
+program is mapped here one operation at a time. The few operations that would move the axis have rules
+below, and `jax.vmap` does all the others. Methods and losses stay plain code for a single trial.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+
+from nmjax.space import PyTree
+from nmjax.staging import Program
+
+_ELEMENTWISE = frozenset(
+    "add add_any sub mul div rem pow max min and or xor eq ne lt le gt ge select_n clamp atan2".split()
+)
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+
+
+class _Value(NamedTuple):
+    array: Any
+    has_lanes: bool
+
+
+def vmap_lanes_last(program: Program, lanes: int) -> Callable[..., PyTree]:
+    """The same as `jax.vmap(program, in_axes=-1, out_axes=-1, axis_size=lanes)`."""
+
+    def mapped(*args: PyTree) -> PyTree:
+        inputs = [_Value(datum, False) for datum in program.data]
+        inputs += [_Value(leaf, True) for leaf in jax.tree.leaves(args)]
+        outputs = _map_jaxpr(program.code.jaxpr, inputs, lanes)
+        return program.code.output_structure.unflatten([_spread(output, lanes) for output in outputs])
+
+    return mapped
+
+
+def largest_lane(program: Program, *examples: PyTree) -> int:
+    """How many numbers one lane has in the largest array that `vmap_lanes_last` would make."""
+    lanes = 64
+    inputs = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((*leaf.shape, lanes), leaf.dtype), examples)
+    jaxpr = jax.make_jaxpr(lambda p, *args: vmap_lanes_last(p, lanes)(*args))(program, *inputs)
+    return max(getattr(var.aval, "size", 0) for eqn in jaxpr.eqns for var in eqn.outvars) // lanes
+
+
+def _map_jaxpr(jaxpr: core.Jaxpr, inputs: Sequence[_Value], lanes: int) -> list[_Value]:
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
+
+    def read(atom: Any) -> _Value:
+        return _Value(atom.val, False) if isinstance(atom, core.Literal) else known[atom]
+
+    for eqn in jaxpr.eqns:
+        known.update(zip(eqn.outvars, _map_eqn(eqn, [read(atom) for atom in eqn.invars], lanes), strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
+    name, params = eqn.primitive.name, eqn.params
+    if name in _CALLS:
+        called = params[_CALLS[name]]
+        return _map_jaxpr(called.jaxpr, [_Value(const, False) for const in called.consts] + inputs, lanes)
+
+    def bind(*arrays: Any) -> list[Any]:
+        outputs = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
+        return outputs if eqn.primitive.multiple_results else [outputs]
+
+    arrays = [value.array for value in inputs]
+    if not any(value.has_lanes for value in inputs):
+        return [_Value(output, False) for output in bind(*arrays)]
+
+    shape = (*eqn.outvars[0].aval.shape, lanes) if eqn.outvars else ()
+    if name in _ELEMENTWISE:
+        outputs = bind(*(_broadcast(_spread(value, lanes), shape) for value in inputs))
+    elif name == "broadcast_in_dim":
+        outputs = [lax.broadcast_in_dim(arrays[0], shape, (*params["broadcast_dimensions"], len(shape) - 1))]
+    elif name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
+        outputs = [lax.reshape(arrays[0], shape)]
+    elif name == "concatenate":
+        outputs = bind(*(_spread(value, lanes) for value in inputs))
+    elif name == "dot_general" and _suits_broadcasting(eqn, inputs):
+        dtype = eqn.outvars[0].aval.dtype
+        left, right = (_spread(value, lanes).astype(dtype) for value in inputs)
+        outputs = [_broadcast_dot(left, right, params["dimension_numbers"])]
+    else:
+        in_axes = [-1 if value.has_lanes else None for value in inputs]
+        outputs = jax.vmap(bind, in_axes, out_axes=-1)(*arrays)
+    return [_Value(output, True) for output in outputs]
+
+
+def _spread(value: _Value, lanes: int) -> jax.Array:
+    """The array with a lane axis, whether or not its lanes differ."""
+    shape = jnp.shape(value.array)
+    return value.array if value.has_lanes else lax.broadcast_in_dim(value.array, (*shape, lanes), range(len(shape)))
+
+
+def _broadcast(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return lax.broadcast_in_dim(array, shape, (*range(array.ndim - 1), len(shape) - 1))
+
+
+def _suits_broadcasting(eqn: Any, inputs: list[_Value]) -> bool:
+    """False for shared data times each lane's weights: `vmap` makes that one large, fast product."""
+    (summed, _), _ = eqn.params["dimension_numbers"]
+    is_tiny = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed) <= 4
+    return is_tiny or all(value.has_lanes for value in inputs)
+
+
+def _broadcast_dot(left: jax.Array, right: jax.Array, dimension_numbers: Any) -> jax.Array:
+    """A matrix product as a broadcast sum, which vectorises across the lanes."""
+    (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
+
+    def arranged(array: jax.Array, summed: Sequence[int], batch: Sequence[int]) -> jax.Array:
+        free = [axis for axis in range(array.ndim - 1) if axis not in (*summed, *batch)]
+        return lax.transpose(array, (*summed, *batch, *free, array.ndim - 1))
+
+    left, right = arranged(left, left_summed, left_batch), arranged(right, right_summed, right_batch)
+    shared = len(left_summed) + len(left_batch)
+    shape = (*left.shape[:-1], *right.shape[shared:])
+    right = lax.broadcast_in_dim(right, shape, (*range(shared), *range(left.ndim - 1, len(shape))))
+    return jnp.sum(_broadcast(left, shape) * right, axis=tuple(range(len(left_summed))))
+
