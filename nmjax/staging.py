@@ -30,6 +30,11 @@ class Code:
     jaxpr: core.Jaxpr = dataclasses.field(compare=False)
     fingerprint: Hashable
     output_structure: Any
+    num_data: int
+
+    def abstract(self) -> "Program":
+        """A program with shapes in place of data, to trace or compile ahead of time."""
+        return Program(self, _shapes([*self.jaxpr.constvars, *self.jaxpr.invars][: self.num_data]))
 
 
 @jax.tree_util.register_dataclass
@@ -49,8 +54,11 @@ class Program:
     @property
     def output(self) -> PyTree:
         """The shapes and dtypes of what it returns."""
-        avals: list[Any] = [var.aval for var in self.code.jaxpr.outvars]
-        return self.code.output_structure.unflatten([jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals])
+        return self.code.output_structure.unflatten(_shapes(self.code.jaxpr.outvars))
+
+
+def _shapes(variables: list[Any]) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, weak_type=v.aval.weak_type) for v in variables]
 
 
 def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: PyTree) -> Program:
@@ -67,8 +75,8 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
     else:
         traced = jax.jit(lambda *args: _apply(call, *args)).trace(data, examples)
     closed = traced.jaxpr
-    code = Code(closed.jaxpr, _fingerprint(closed.jaxpr), traced.out_tree)
-    return Program(code, [*closed.consts, *data])
+    data = [*closed.consts, *data]
+    return Program(Code(closed.jaxpr, _fingerprint(closed.jaxpr), traced.out_tree, len(data)), data)
 
 
 def run_staged(function: Callable[..., PyTree], bound: tuple[Any, ...], *args: PyTree) -> PyTree:

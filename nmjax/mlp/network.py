@@ -35,7 +35,7 @@ def forward(params: Params, x: jax.Array, activation: Activation = "tanh", outpu
 
 def _affine(weights: jax.Array, bias: jax.Array, units: jax.Array) -> jax.Array:
     # GPUs and TPUs round float32 products to fewer bits by default, which ruins curvature estimates.
-    return jnp.einsum("io,ip->op", weights, units, precision="highest") + bias[:, None]
+    return jnp.matmul(weights.T, units, precision="highest") + bias[:, None]
 
 
 def _activate(activation: Activation, units: jax.Array) -> jax.Array:

@@ -105,8 +105,9 @@ def advance_run(task: Task, run: Run) -> Run:
     reasons.append((is_best & (jnp.sum(jnp.abs(seen.grad)) == 0), Status.CONVERGED))
     watch = run.watch
     if watch is not None and gtol is not None:
-        reasons.append((~is_start & convergence.has_converged(watch, before.weights, seen, gtol), Status.CONVERGED))
-        watch = convergence.remember(watch, seen, is_start, is_best)
+        observed, has_converged = convergence.observe(watch, before.weights, seen, is_best, gtol)
+        watch = choose(is_iterate, observed, watch)
+        reasons.append((is_iterate & has_converged, Status.CONVERGED))
     reasons.append((reply.status != int(Status.RUNNING), reply.status))
     reasons.append((cost > max_evals - num_evals, Status.MAX_EVALS))
     status = jnp.int32(Status.RUNNING)
@@ -122,4 +123,6 @@ def advance_run(task: Task, run: Run) -> Run:
         num_steps=before.num_steps + (is_iterate & ~is_start).astype(jnp.int32),
         info=reply.info,
     )
-    return Run(reply.weights, cost, method, watch, choose(before.is_running, after, before))
+    outcome = choose(before.is_running, after, before)
+    # A lane keeps evaluating until it is refilled. Hold it at a point that the loss has already seen.
+    return Run(jnp.where(outcome.is_running, reply.weights, outcome.weights), cost, method, watch, outcome)

@@ -1,21 +1,22 @@
-"""Drives pools from the host: one thread and one block of trials at a time for each core."""
+"""Drives pools from the host: a thread for each core, and a block of trials at a time for each thread."""
 
 import functools
 import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from nmjax.solve.run import Outcome, Task, advance_run, start_run
-from nmjax.staging import stage
-from nmjax.trials.plan import Plan, compiler_options, cores, make_plan
-from nmjax.trials.pool import advance_pool, empty_pool
+from nmjax.staging import Code, stage
+from nmjax.trials.lanes import largest_lane
+from nmjax.trials.plan import Plan, compiler_options, make_plan, num_pools
+from nmjax.trials.pool import Pool, advance_pool, empty_pool
 
-# Compiled code cannot be interrupted, so it returns to the host about this often.
+# Compiled code cannot be interrupted, so it comes back to the host about this often.
 _SECONDS_PER_CALL = 0.2
 
 
@@ -24,27 +25,28 @@ def run_pools(task: Task, starts: np.ndarray) -> Outcome:
     space = task.objective.space
     start = stage(start_run, (task,), space.weights)
     advance = stage(advance_run, (task,), start.output)
-    plan = make_plan(task.objective.program, space, len(starts))
-    start, advance, pool = jax.device_put((start, advance, empty_pool(plan, start.output)))
-    # Compiled here, because JAX's settings are local to the calling thread.
-    block_shape = jax.ShapeDtypeStruct((plan.capacity, space.size), space.dtype)
-    compiled = _jitted(plan).lower(start, advance, pool, block_shape, np.int32(0), np.int32(0)).compile()
+    start, advance = jax.device_put((start, advance))
+    (device,) = jax.device_put(0).devices()
+    plan = make_plan(device.platform, len(starts), space.size, _largest_lane(start.code, advance.code))
+    # JAX's settings are local to a thread, so compile in this one.
+    engine = _compile(plan, start.code, advance.code, device)
     x64, cancelled = jax.config.jax_enable_x64, threading.Event()
 
     def run_block(block: np.ndarray) -> Any:
         with jax.enable_x64(x64):
-            padded = jax.device_put(np.pad(block, [(0, plan.capacity - len(block)), (0, 0)]))
-            state, has_work, rounds = pool, True, 1000
+            padded = jax.device_put(np.pad(block, [(0, plan.capacity - len(block)), (0, 0)]), device)
+            pool, has_work, rounds = engine.empty_pool, True, 1
             while has_work and not cancelled.is_set():
                 began = time.perf_counter()
-                state, busy = compiled(start, advance, state, padded, np.int32(len(block)), np.int32(rounds))
-                has_work = bool(busy)
-                rounds = math.ceil(rounds * min(_SECONDS_PER_CALL / (time.perf_counter() - began), 100))
-            return jax.tree.map(lambda rows: np.asarray(rows)[: len(block)], state.outcomes)
+                pool, is_busy = engine.advance(start, advance, pool, padded, np.int32(len(block)), np.int32(rounds))
+                has_work = bool(is_busy)
+                rounds = math.ceil(rounds * _SECONDS_PER_CALL / (time.perf_counter() - began))
+            return jax.tree.map(lambda rows: np.asarray(rows)[: len(block)], pool.outcomes)
 
-    workers = min(cores(), math.ceil(len(starts) / plan.lanes))
-    num_blocks = workers * math.ceil(len(starts) / (workers * plan.capacity))
-    with ThreadPoolExecutor(workers) as executor:
+    # Blocks are fixed in advance, so the results do not depend on which thread is quicker.
+    threads = min(engine.max_threads, math.ceil(len(starts) / plan.lanes))
+    num_blocks = threads * math.ceil(len(starts) / (threads * plan.capacity))
+    with ThreadPoolExecutor(threads) as executor:
         try:
             blocks = list(executor.map(run_block, np.array_split(starts, num_blocks)))
         finally:
@@ -53,6 +55,24 @@ def run_pools(task: Task, starts: np.ndarray) -> Outcome:
     return outcome
 
 
-@functools.cache
-def _jitted(plan: Plan) -> Any:
-    return jax.jit(functools.partial(advance_pool, plan), compiler_options=compiler_options(plan))
+class _Engine(NamedTuple):
+    advance: jax.stages.Compiled
+    empty_pool: Pool
+    max_threads: int
+
+
+@functools.lru_cache(maxsize=64)
+def _largest_lane(start: Code, advance: Code) -> int:
+    return largest_lane(advance.abstract(), start.abstract().output)
+
+
+@functools.lru_cache(maxsize=64)
+def _compile(plan: Plan, start: Code, advance: Code, device: jax.Device) -> _Engine:
+    run = start.abstract().output
+    pool = empty_pool(plan, run)
+    starts = jax.ShapeDtypeStruct((plan.capacity, *run.request.shape), run.request.dtype)
+    jitted = jax.jit(functools.partial(advance_pool, plan), compiler_options=compiler_options(plan))
+    lowered = jitted.lower(start.abstract(), advance.abstract(), pool, starts, np.int32(0), np.int32(0))
+    # Batched LAPACK calls wait on XLA's thread pool, and two threads of them can deadlock it.
+    may_deadlock = plan.lanes > 1 and "@lapack_" in lowered.as_text()
+    return _Engine(lowered.compile(), pool, 1 if may_deadlock else num_pools(plan))

@@ -6,8 +6,9 @@ program is mapped here one operation at a time. The few operations that would mo
 below, and `jax.vmap` does all the others. Methods and losses stay plain code for a single trial.
 """
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ _ELEMENTWISE = frozenset(
     "add add_any sub mul div rem pow max min and or xor eq ne lt le gt ge select_n clamp atan2".split()
 )
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_SHORT_SUM = 4  # up to this many terms, a broadcast sum beats a call to the matrix library
 
 
 class _Value(NamedTuple):
@@ -29,24 +31,22 @@ class _Value(NamedTuple):
     has_lanes: bool
 
 
-def vmap_lanes_last(program: Program, lanes: int) -> Callable[..., PyTree]:
-    """The same as `jax.vmap(program, in_axes=-1, out_axes=-1, axis_size=lanes)`."""
-
-    def mapped(*args: PyTree) -> PyTree:
-        inputs = [_Value(datum, False) for datum in program.data]
-        inputs += [_Value(leaf, True) for leaf in jax.tree.leaves(args)]
-        outputs = _map_jaxpr(program.code.jaxpr, inputs, lanes)
-        return program.code.output_structure.unflatten([_spread(output, lanes) for output in outputs])
-
-    return mapped
+@functools.partial(jax.jit, inline=True)
+def vmap_lanes_last(program: Program, *args: PyTree) -> PyTree:
+    """The same as `jax.vmap(program, in_axes=-1, out_axes=-1)(*args)`."""
+    leaves = jax.tree.leaves(args)
+    lanes = leaves[0].shape[-1]
+    inputs = [_Value(datum, False) for datum in program.data] + [_Value(leaf, True) for leaf in leaves]
+    outputs = _map_jaxpr(program.code.jaxpr, inputs, lanes)
+    return program.code.output_structure.unflatten([_spread(output, lanes) for output in outputs])
 
 
 def largest_lane(program: Program, *examples: PyTree) -> int:
     """How many numbers one lane has in the largest array that `vmap_lanes_last` would make."""
-    lanes = 64
+    lanes = 64  # the usual width, so that the engine can reuse this trace
     inputs = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((*leaf.shape, lanes), leaf.dtype), examples)
-    jaxpr = jax.make_jaxpr(lambda p, *args: vmap_lanes_last(p, lanes)(*args))(program, *inputs)
-    return max(getattr(var.aval, "size", 0) for eqn in jaxpr.eqns for var in eqn.outvars) // lanes
+    eqns = vmap_lanes_last.trace(program, *inputs).jaxpr.eqns
+    return max(getattr(var.aval, "size", 0) for eqn in eqns for var in eqn.outvars) // lanes
 
 
 def _map_jaxpr(jaxpr: core.Jaxpr, inputs: Sequence[_Value], lanes: int) -> list[_Value]:
@@ -83,10 +83,8 @@ def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
         outputs = [lax.reshape(arrays[0], shape)]
     elif name == "concatenate":
         outputs = bind(*(_spread(value, lanes) for value in inputs))
-    elif name == "dot_general" and _suits_broadcasting(eqn, inputs):
-        dtype = eqn.outvars[0].aval.dtype
-        left, right = (_spread(value, lanes).astype(dtype) for value in inputs)
-        outputs = [_broadcast_dot(left, right, params["dimension_numbers"])]
+    elif name == "dot_general":
+        outputs = [_dot(inputs[0], inputs[1], params, eqn.outvars[0].aval.dtype, lanes)]
     else:
         in_axes = [-1 if value.has_lanes else None for value in inputs]
         outputs = jax.vmap(bind, in_axes, out_axes=-1)(*arrays)
@@ -103,11 +101,20 @@ def _broadcast(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return lax.broadcast_in_dim(array, shape, (*range(array.ndim - 1), len(shape) - 1))
 
 
-def _suits_broadcasting(eqn: Any, inputs: list[_Value]) -> bool:
-    """False for shared data times each lane's weights: `vmap` makes that one large, fast product."""
-    (summed, _), _ = eqn.params["dimension_numbers"]
-    is_tiny = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed) <= 4
-    return is_tiny or all(value.has_lanes for value in inputs)
+def _dot(left: _Value, right: _Value, params: dict[str, Any], dtype: Any, lanes: int) -> jax.Array:
+    summed, batch = params["dimension_numbers"]
+    is_short = math.prod(left.array.shape[axis] for axis in summed[0]) <= _SHORT_SUM
+    if is_short or batch[0] or (left.has_lanes and right.has_lanes):
+        return _broadcast_dot(_spread(left, lanes).astype(dtype), _spread(right, lanes).astype(dtype), (summed, batch))
+
+    # Shared data times every lane's weights is a single large matrix product. With the data on the
+    # left, the lanes come out last.
+    dot = functools.partial(lax.dot_general, precision=params["precision"], preferred_element_type=dtype)
+    if right.has_lanes:
+        return dot(left.array, right.array, (summed, batch))
+    swapped = dot(right.array, left.array, (summed[::-1], batch))
+    shared, last = right.array.ndim - len(summed[1]), swapped.ndim - 1
+    return lax.transpose(swapped, (*range(shared, last), *range(shared), last))
 
 
 def _broadcast_dot(left: jax.Array, right: jax.Array, dimension_numbers: Any) -> jax.Array:

@@ -1,6 +1,5 @@
-"""The trial engine: a pool of lanes, each running one trial and refilled as soon as that ends."""
+"""The trial engine: a pool of lanes, each running one trial and refilled soon after that ends."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,56 +12,60 @@ from nmjax.status import Status
 from nmjax.trials.lanes import vmap_lanes_last
 from nmjax.trials.plan import Plan
 
+_IDLE = int(Status.MAX_EVALS)  # any status but RUNNING would do
+
 
 class Pool(NamedTuple):
     """The lanes, and the block of trials that they are working through."""
 
     runs: Run
     trial: jax.Array
-    """Which of the block's trials each lane holds; the block's capacity if it holds none."""
+    """Which of the block's trials each lane holds. Past the block's end, it holds none."""
     num_started: jax.Array
     outcomes: Outcome
     """One row for each of the block's trials."""
 
 
 def empty_pool(plan: Plan, run: Run) -> Pool:
-    """A pool of idle lanes, as NumPy arrays. `run` gives the shapes for one trial."""
+    """A pool of idle lanes. `run` gives the shapes and dtypes of one trial."""
 
-    def on_lanes(leaf: Any) -> np.ndarray:
-        return np.zeros((*leaf.shape, plan.lanes) if plan.lanes_last else (plan.lanes, *leaf.shape), leaf.dtype)
+    def zeros(leaf: Any, count: int, is_last: bool) -> Any:
+        shape = (*leaf.shape, count) if is_last else (count, *leaf.shape)
+        # NumPy compiles nothing, but cannot hold the random keys in some optimisers' states.
+        return (np if isinstance(leaf.dtype, np.dtype) else jnp).zeros(shape, leaf.dtype)
 
-    runs = jax.tree.map(on_lanes, run)
-    runs.outcome.status[:] = Status.MAX_EVALS
-    outcomes = jax.tree.map(lambda leaf: np.zeros((plan.capacity, *leaf.shape), leaf.dtype), run.outcome)
-    return Pool(runs, np.full(plan.lanes, plan.capacity, np.int32), np.int32(0), outcomes)
+    runs = jax.tree.map(lambda leaf: zeros(leaf, plan.lanes, plan.lanes_last), run)
+    runs.outcome.status[:] = _IDLE
+    outcomes = jax.tree.map(lambda leaf: zeros(leaf, plan.capacity, False), run.outcome)
+    pool: Pool = jax.device_put(Pool(runs, zeros(np.int32(0), plan.lanes, False), np.int32(0), outcomes))  # type: ignore[arg-type]
+    return pool
 
 
 def advance_pool(
     plan: Plan, start: Program, advance: Program, pool: Pool, starts: jax.Array, count: jax.Array, rounds: jax.Array
 ) -> tuple[Pool, jax.Array]:
-    """Work on the first `count` rows of `starts` for at most `rounds` refills. Say if work remains.
+    """Work on the first `count` rows of `starts` for at most `rounds` refills, and say if work remains.
 
     `start` and `advance` are `start_run` and `advance_run`, staged for one trial.
     """
     lane_axis = -1 if plan.lanes_last else 0
 
-    def on_lanes(program: Program) -> Callable[..., Run]:
-        return vmap_lanes_last(program, plan.lanes) if plan.lanes_last else jax.vmap(program)
+    def on_every_lane(program: Program, lanes: Any) -> Run:
+        runs: Run = vmap_lanes_last(program, lanes) if plan.lanes_last else jax.vmap(program)(lanes)
+        return runs
 
     def refill(pool: Pool) -> Pool:
         is_idle = ~pool.runs.outcome.is_running
-        next_trial = pool.num_started + jnp.cumsum(is_idle, dtype=jnp.int32) - 1
-        is_refilled = is_idle & (next_trial < count)
-        fresh = on_lanes(start)(jnp.moveaxis(starts.at[next_trial].get(mode="clip"), 0, lane_axis))
+        trial = pool.num_started + jnp.cumsum(is_idle, dtype=jnp.int32) - 1
+        # Lanes with no trial left to take repeat the last start, marked as idle.
+        fresh = on_every_lane(start, jnp.moveaxis(starts[jnp.clip(trial, 0, count - 1)], 0, lane_axis))
+        fresh = fresh._replace(outcome=fresh.outcome._replace(status=jnp.where(trial < count, fresh.outcome.status, _IDLE)))
 
-        def replace(new: jax.Array, old: jax.Array) -> jax.Array:
-            return jax.lax.select(jax.lax.broadcast_in_dim(is_refilled, old.shape, [lane_axis % old.ndim]), new, old)
+        def where_idle(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jax.lax.select(jax.lax.broadcast_in_dim(is_idle, old.shape, [lane_axis % old.ndim]), new, old)
 
-        return pool._replace(
-            runs=jax.tree.map(replace, fresh, pool.runs),
-            trial=jnp.where(is_refilled, next_trial, pool.trial),
-            num_started=jnp.minimum(next_trial[-1] + 1, count),
-        )
+        runs, trials = jax.tree.map(where_idle, (fresh, trial), (pool.runs, pool.trial))
+        return Pool(runs, trials, jnp.minimum(trial[-1] + 1, count), pool.outcomes)
 
     def record(pool: Pool) -> Pool:
         def write(rows: jax.Array, lanes: jax.Array) -> jax.Array:
@@ -73,7 +76,7 @@ def advance_pool(
     def one_round(carry: tuple[Pool, jax.Array]) -> tuple[Pool, jax.Array]:
         pool, rounds_left = carry
         pool = refill(pool)
-        runs = jax.lax.fori_loop(0, plan.ticks, lambda _, runs: on_lanes(advance)(runs), pool.runs)
+        runs = jax.lax.fori_loop(0, plan.ticks, lambda _, runs: on_every_lane(advance, runs), pool.runs)
         return record(pool._replace(runs=runs)), rounds_left - 1
 
     def has_work(pool: Pool) -> jax.Array:
