@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 T = TypeVar("T")
@@ -30,7 +31,14 @@ def whole_number(name: str, number: Any, low: int, high: int = MAX_COUNT) -> Any
     return int(known)
 
 
-def real_number(name: str, number: Any, *, above: float = -math.inf, at_least: float = -math.inf, below: float = math.inf) -> Any:
+def real_number(
+    name: str,
+    number: Any,
+    *,
+    above: float = -math.inf,
+    at_least: float = -math.inf,
+    below: float = math.inf,
+) -> Any:
     """Return a finite number within the bounds as a float. A traced number passes unchecked."""
     known = _scalar(name, number, "a number")
     if known is None:
@@ -59,10 +67,13 @@ def scalar_loss(name: str, value: Any) -> jax.Array:
     """Return what a loss function gave, if it is one real number."""
     if not isinstance(value, jax.Array | np.ndarray | np.generic | float):
         raise TypeError(f"`{name}` must return a scalar, not a {type(value).__name__}.")
-    value = jax.numpy.asarray(value)
+    value = jnp.asarray(value)
     if value.shape != ():
-        raise ValueError(f"`{name}` must return a scalar, not an array of shape {value.shape}. Take its sum or mean.")
-    if not jax.numpy.issubdtype(value.dtype, np.floating):
+        raise ValueError(
+            f"`{name}` must return a scalar, not an array of shape {value.shape}. "
+            "Take its sum or mean."
+        )
+    if not jnp.issubdtype(value.dtype, np.floating):
         raise TypeError(f"`{name}` must return a real floating-point scalar, not {value.dtype}.")
     return value
 
@@ -70,7 +81,10 @@ def scalar_loss(name: str, value: Any) -> jax.Array:
 def argument_tuple(args: Any) -> tuple[Any, ...]:
     """Insist on a sequence of arguments, since a bare array would be split into its rows."""
     if not isinstance(args, tuple | list):
-        raise TypeError(f"`args` must be a tuple, not {type(args).__name__}. For one argument, write `args=(x,)`.")
+        raise TypeError(
+            f"`args` must be a tuple, not {type(args).__name__}. "
+            "For one argument, write `args=(x,)`."
+        )
     return tuple(args)
 
 

@@ -16,7 +16,8 @@ class Problem:
 
     Attributes:
         loss: `loss(params, *args)`, which returns a scalar.
-        init: `init(key)`, which returns one start: any pytree of float32 or float64 leaves.
+        init: `init(key)`, which returns one start: any pytree of float32 or float64 leaves. It may
+            be None if you give `starts` yourself.
         args: the data. New values of its arrays and floats compile nothing.
         goal: a trial succeeds when its loss is at or below this. With no goal, it succeeds when
             it converges.
@@ -34,7 +35,7 @@ class Problem:
     """
 
     loss: Callable[..., jax.Array]
-    init: Callable[[jax.Array], PyTree]
+    init: Callable[[jax.Array], PyTree] | None
     args: tuple[Any, ...] = dataclasses.field(default=(), repr=False)
     goal: float | None = None
     max_evals: int = 1000
@@ -42,6 +43,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         checks.function("loss", self.loss, "`loss(params, *args)`")
-        checks.function("init", self.init, "`init(key)`")
+        if self.init is not None:
+            checks.function("init", self.init, "`init(key)`")
         checks.argument_tuple(self.args)
         checks.limits(self.goal, self.gtol, self.max_evals)

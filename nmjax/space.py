@@ -45,7 +45,9 @@ class Space:
         leaves, start = [], 0
         for shape, dtype in zip(self.shapes, self.dtypes, strict=True):
             stop = start + math.prod(shape)
-            leaves.append(weights[..., start:stop].reshape(weights.shape[:-1] + shape).astype(dtype))
+            leaves.append(
+                weights[..., start:stop].reshape(weights.shape[:-1] + shape).astype(dtype)
+            )
             start = stop
         return self.structure.unflatten(leaves)
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
@@ -48,7 +49,9 @@ class Program:
     def __call__(self, *args: PyTree) -> PyTree:
         """Apply it to arguments of the shapes and dtypes that it was staged with."""
         jaxpr, count = self.code.jaxpr, len(self.code.jaxpr.constvars)
-        outputs = jax.core.eval_jaxpr(jaxpr, self.data[:count], *self.data[count:], *jax.tree.leaves(args))
+        outputs = jax.core.eval_jaxpr(
+            jaxpr, self.data[:count], *self.data[count:], *jax.tree.leaves(args)
+        )
         return self.code.output_structure.unflatten(outputs)
 
     @property
@@ -58,7 +61,10 @@ class Program:
 
 
 def _shapes(variables: list[Any]) -> list[jax.ShapeDtypeStruct]:
-    return [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, weak_type=v.aval.weak_type) for v in variables]
+    return [
+        jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, weak_type=v.aval.weak_type)
+        for v in variables
+    ]
 
 
 def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: PyTree) -> Program:
@@ -68,7 +74,11 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
     program's data, so new values of them compile nothing. All else is fixed in its code.
     """
     leaves, structure = jax.tree.flatten(bound)
-    data = [leaf if isinstance(leaf, jax.Array | float) else np.asarray(leaf) for leaf in leaves if _is_data(leaf)]
+    data = [
+        leaf if isinstance(leaf, jax.Array | float) else np.asarray(leaf)
+        for leaf in leaves
+        if _is_data(leaf)
+    ]
     call = _Call(function, structure, tuple(None if _is_data(leaf) else leaf for leaf in leaves))
     if _is_sealed((function, bound)):
         traced = _sealed.trace(call, data, examples)
@@ -105,14 +115,18 @@ _sealed = jax.jit(_apply, static_argnums=0)
 
 
 def _is_data(leaf: Any) -> bool:
-    return isinstance(leaf, float) or hasattr(leaf, "__array__") or isinstance(leaf, jax.Array)
+    return isinstance(leaf, float | jax.Array) or hasattr(type(leaf), "__array__")
 
 
 def _is_sealed(thing: Any) -> bool:
     """Whether `thing` holds no code but nmjax's own."""
-    if isinstance(thing, Program | Space | str | int | float | jax.Array | np.ndarray | np.generic | None):
+    if isinstance(
+        thing, Program | Space | str | int | float | jax.Array | np.ndarray | np.generic | None
+    ):
         return True
-    if type(thing) not in (tuple, list) and not str(getattr(thing, "__module__", "")).startswith("nmjax."):
+    if type(thing) not in (tuple, list) and not str(getattr(thing, "__module__", "")).startswith(
+        "nmjax."
+    ):
         return False
     if dataclasses.is_dataclass(thing):
         return all(map(_is_sealed, vars(thing).values()))
@@ -160,15 +174,21 @@ def _describe(jaxpr: core.Jaxpr) -> list[Hashable]:
 
     def name(atom: Any) -> Hashable:
         is_literal = isinstance(atom, core.Literal)
-        return _contents(atom.val) if is_literal else numbers.setdefault(atom, len(numbers)), atom.aval
+        return _contents(atom.val) if is_literal else numbers.setdefault(
+            atom, len(numbers)
+        ), atom.aval
 
     lines: list[Hashable] = [tuple(map(name, jaxpr.constvars)), tuple(map(name, jaxpr.invars))]
     for eqn in jaxpr.eqns:
-        params = tuple((key, _fingerprint(value)) for key, value in eqn.params.items() if key not in _DERIVATIVE_RULES)
+        params = tuple(
+            (key, _fingerprint(value))
+            for key, value in eqn.params.items()
+            if key not in _DERIVATIVE_RULES
+        )
         lines.append((eqn.primitive, params, tuple(map(name, (*eqn.invars, *eqn.outvars)))))
     return [*lines, tuple(map(name, jaxpr.outvars))]
 
 
 def _contents(array: Any) -> bytes:
-    is_key = isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    is_key = isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
     return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()

@@ -47,7 +47,9 @@ class StatusArray(np.ndarray):
         return super().__array_function__(func, (np.ndarray,), tuple(plain), kwargs)
 
     def __str__(self) -> str:
-        return np.array2string(np.asarray(self), formatter={"int": lambda code: str(Status(int(code)))})
+        return np.array2string(
+            np.asarray(self), formatter={"int": lambda code: str(Status(int(code)))}
+        )
 
     __repr__ = __str__
 

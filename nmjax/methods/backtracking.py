@@ -39,9 +39,13 @@ class NonmonotoneSearch(NamedTuple):
 
     def init(self, weights: jax.Array) -> NonmonotoneState:
         window = jnp.full(self.horizon.longest + 1, -jnp.inf, weights.dtype)
-        return NonmonotoneState(window, jnp.int32(0), window[0], self.horizon.init(weights), jnp.int32(0))
+        return NonmonotoneState(
+            window, jnp.int32(0), window[0], self.horizon.init(weights), jnp.int32(0)
+        )
 
-    def begin(self, state: NonmonotoneState, line: Line, last: Secant) -> tuple[NonmonotoneState, Line]:
+    def begin(
+        self, state: NonmonotoneState, line: Line, last: Secant
+    ) -> tuple[NonmonotoneState, Line]:
         horizon_state, horizon = self.horizon.update(state.horizon_state, last)
         size = len(state.window)
         newest = jnp.where(state.newest == size - 1, 0, state.newest + 1)
@@ -52,7 +56,9 @@ class NonmonotoneSearch(NamedTuple):
         reference = jnp.max(jnp.where(age <= horizon, window, -jnp.inf))
         return NonmonotoneState(window, newest, reference, horizon_state, jnp.int32(0)), line
 
-    def judge(self, state: NonmonotoneState, line: Line, seen: Evaluation) -> tuple[NonmonotoneState, Verdict]:
+    def judge(
+        self, state: NonmonotoneState, line: Line, seen: Evaluation
+    ) -> tuple[NonmonotoneState, Verdict]:
         slope = jnp.sum(line.origin_grad * line.step)
         accepted = seen.value <= state.reference + self.slope_rtol * slope
 

@@ -34,7 +34,9 @@ class BarzilaiBorwein(NamedTuple):
     def init(self, weights: jax.Array, space: Space) -> RateState:
         return RateState(jnp.asarray(self.initial_rate, weights.dtype))
 
-    def propose(self, state: RateState, here: Evaluation, last: Secant) -> tuple[RateState, jax.Array]:
+    def propose(
+        self, state: RateState, here: Evaluation, last: Secant
+    ) -> tuple[RateState, jax.Array]:
         s, y = last
         return _descend(state, jnp.sum(s * s) / jnp.sum(s * y), here.grad)
 
@@ -47,7 +49,9 @@ class Lipschitz(NamedTuple):
     def init(self, weights: jax.Array, space: Space) -> RateState:
         return RateState(jnp.asarray(self.initial_rate, weights.dtype))
 
-    def propose(self, state: RateState, here: Evaluation, last: Secant) -> tuple[RateState, jax.Array]:
+    def propose(
+        self, state: RateState, here: Evaluation, last: Secant
+    ) -> tuple[RateState, jax.Array]:
         return _descend(state, 0.5 / lipschitz_estimate(last), here.grad)
 
 
@@ -61,7 +65,9 @@ class HeavyBall(NamedTuple):
         return None
 
     def propose(self, state: None, here: Evaluation, last: Secant) -> tuple[None, jax.Array]:
-        return state, self.momentum * last.step - (1 - self.momentum) * self.learning_rate * here.grad
+        return state, self.momentum * last.step - (
+            1 - self.momentum
+        ) * self.learning_rate * here.grad
 
 
 def lipschitz_estimate(last: Secant) -> jax.Array:

@@ -18,13 +18,17 @@ class OptaxDirection(NamedTuple):
     def init(self, weights: jax.Array, space: Space) -> State:
         return jax.tree.map(_strongly_typed, self.transform.init(space.unravel(weights)))
 
-    def propose(self, state: State, here: Evaluation, last: Secant | None) -> tuple[State, jax.Array]:
+    def propose(
+        self, state: State, here: Evaluation, last: Secant | None
+    ) -> tuple[State, jax.Array]:
         params, grad = here.space.unravel(here.weights), here.space.unravel(here.grad)
         updates, new_state = optax.with_extra_args_support(self.transform).update(
             grad, state, params, value=here.value, grad=grad, value_fn=here.value_fn
         )
         # A loop's carry keeps its dtypes, and not every transform's state does.
-        new_state = jax.tree.map(lambda new, old: jnp.asarray(new).astype(old.dtype), new_state, state)
+        new_state = jax.tree.map(
+            lambda new, old: jnp.asarray(new).astype(old.dtype), new_state, state
+        )
         return new_state, here.space.ravel(updates)
 
 

@@ -39,18 +39,26 @@ class AdaptiveHorizonState(NamedTuple):
 
 
 class AdaptiveHorizon(NamedTuple):
-    """Grows where the surface flattens and shrinks where it steepens (eq. 13), within 1..longest."""
+    """Grows where the surface flattens and shrinks where it steepens (eq. 13)."""
 
     longest: int = PAPER_HORIZON
 
     def init(self, weights: jax.Array) -> AdaptiveHorizonState:
-        return AdaptiveHorizonState(jnp.int32(self.longest), -jnp.ones((), weights.dtype), jnp.int32(0))
+        return AdaptiveHorizonState(
+            jnp.int32(self.longest), -jnp.ones((), weights.dtype), jnp.int32(0)
+        )
 
-    def update(self, state: AdaptiveHorizonState, last: Secant) -> tuple[AdaptiveHorizonState, jax.Array]:
+    def update(
+        self, state: AdaptiveHorizonState, last: Secant
+    ) -> tuple[AdaptiveHorizonState, jax.Array]:
         lipschitz = lipschitz_estimate(last)
-        trend = jnp.where(state.lipschitz < 0, 0, jnp.sign(lipschitz - state.lipschitz)).astype(jnp.int32)
+        trend = jnp.where(state.lipschitz < 0, 0, jnp.sign(lipschitz - state.lipschitz)).astype(
+            jnp.int32
+        )
         length = jnp.clip(state.length - jnp.where(trend == state.trend, trend, 0), 1, self.longest)
-        state = choose(jnp.isfinite(lipschitz), AdaptiveHorizonState(length, lipschitz, trend), state)
+        state = choose(
+            jnp.isfinite(lipschitz), AdaptiveHorizonState(length, lipschitz, trend), state
+        )
         return state, state.length
 
 

@@ -41,14 +41,21 @@ class _Half:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(self.rule, "as_optax"):
             raise TypeError(
-                f"{type(self.rule).__name__} has no Optax `{self.name}`. Run it with `nmjax.minimize` or `nmjax.run_trials`."
+                f"{type(self.rule).__name__} has no Optax `{self.name}`. "
+                "Run it with `nmjax.minimize` or `nmjax.run_trials`."
             )
-        return getattr(optax.with_extra_args_support(self.rule.as_optax()), self.name)(*args, **kwargs)
+        return getattr(optax.with_extra_args_support(self.rule.as_optax()), self.name)(
+            *args, **kwargs
+        )
 
     def _settings(self) -> Hashable:
         # Flattened, because NamedTuples of different types are equal if their fields are.
         leaves, structure = jax.tree.flatten(self.rule)
-        return self.name, structure, tuple(leaf if isinstance(leaf, Hashable) else id(leaf) for leaf in leaves)
+        return (
+            self.name,
+            structure,
+            tuple(leaf if isinstance(leaf, Hashable) else id(leaf) for leaf in leaves),
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Half) and self._settings() == other._settings()
@@ -69,6 +76,7 @@ def direction_of(transform: Any, name: str) -> OptaxDirection:
     if not isinstance(transform, optax.GradientTransformation):
         hint = f" Did you mean `{transform.__name__}()`?" if hasattr(transform, "__name__") else ""
         raise TypeError(
-            f"`{name}` must be an optimiser such as `nmjax.nmbbp()` or `optax.adam(0.1)`, not {transform!r}.{hint}"
+            f"`{name}` must be an optimiser such as `nmjax.nmbbp()` or `optax.adam(0.1)`, "
+            f"not {transform!r}.{hint}"
         )
     return OptaxDirection(transform)

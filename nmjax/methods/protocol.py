@@ -28,7 +28,7 @@ class Evaluation(NamedTuple):
     """
 
     weights: jax.Array
-    value: jax.Array
+    value: Any
     grad: Any
     space: Space
     """Turns weights into the user's pytree and back."""
@@ -54,12 +54,14 @@ class Reply(NamedTuple):
     """The evaluations to charge for the next point: more than 1 if `value_fn` was called."""
     status: ArrayLike = int(Status.RUNNING)
     """Any other status ends the run."""
-    info: PyTree = None
-    """Arrays of the method's own. The last ones become `Result.info`."""
 
 
 class Rule(Protocol):
-    """Decides where to evaluate next."""
+    """Decides where to evaluate next.
+
+    It may also have `info(state)`, whose arrays become `Result.info`, and `as_optax()`, which
+    returns the Optax transform that takes the same steps.
+    """
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -133,10 +135,14 @@ class Search(Protocol):
         """Take the evaluation of `line.origin + line.step`."""
 
 
+def info_of(rule: Rule, state: State) -> PyTree:
+    """What a rule reports beyond the usual result."""
+    return rule.info(state) if hasattr(rule, "info") else None
+
+
 def choose(condition: ArrayLike, if_true: T, if_false: T) -> T:
-    """`jnp.where` over pytrees. Methods use it in place of branches, so all lanes do the same work."""
-    chosen: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
-    return chosen
+    """`jnp.where` over pytrees. It takes the place of branches, so all lanes do the same work."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def with_dtype(settings: T, dtype: DTypeLike) -> T:
@@ -146,5 +152,4 @@ def with_dtype(settings: T, dtype: DTypeLike) -> T:
         is_float = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
         return leaf.astype(dtype) if is_float else leaf
 
-    converted: T = jax.tree.map(cast, settings)
-    return converted
+    return jax.tree.map(cast, settings)

@@ -9,7 +9,16 @@ import jax.numpy as jnp
 import optax
 
 from nmjax import checks
-from nmjax.methods.protocol import Direction, Evaluation, Line, Search, Secant, State, choose, with_dtype
+from nmjax.methods.protocol import (
+    Direction,
+    Evaluation,
+    Line,
+    Search,
+    Secant,
+    State,
+    choose,
+    with_dtype,
+)
 from nmjax.space import PyTree, Space, space_of
 from nmjax.staging import Program, run_staged, stage
 
@@ -51,9 +60,13 @@ def scale_by_direction(direction: Direction) -> optax.GradientTransformation:
     def init(params: PyTree) -> ScaleByDirectionState:
         space = space_of(params)
         weights = space.ravel(params)
-        return ScaleByDirectionState(_no_previous(weights), with_dtype(direction, space.dtype).init(weights, space))
+        return ScaleByDirectionState(
+            _no_previous(weights), with_dtype(direction, space.dtype).init(weights, space)
+        )
 
-    def update(updates: PyTree, state: Any, params: PyTree = None, *, value: Any = None, **_: Any) -> tuple[PyTree, Any]:
+    def update(
+        updates: PyTree, state: Any, params: PyTree = None, *, value: Any = None, **_: Any
+    ) -> tuple[PyTree, Any]:
         _require(params=params)
         return run_staged(_propose, (direction,), updates, state, params, value)
 
@@ -65,10 +78,14 @@ def _propose(
 ) -> tuple[PyTree, ScaleByDirectionState]:
     space = space_of(params)
     weights, grad = space.ravel(params), space.ravel(updates)
-    here = Evaluation(weights, None if value is None else jnp.asarray(value, space.dtype), grad, space)
+    here = Evaluation(
+        weights, None if value is None else jnp.asarray(value, space.dtype), grad, space
+    )
     last = state.previous.secant_to(weights, grad)
     inner, step = with_dtype(direction, space.dtype).propose(state.direction, here, last)
-    return space.unravel(-step), ScaleByDirectionState(Previous(weights, grad, jnp.bool_(True)), inner)
+    return space.unravel(-step), ScaleByDirectionState(
+        Previous(weights, grad, jnp.bool_(True)), inner
+    )
 
 
 class SearchInfo(NamedTuple):
@@ -93,7 +110,9 @@ class ScaleBySearchState(NamedTuple):
     search: State
 
 
-def scale_by_search(search: Search, *, store_grad: bool = False) -> optax.GradientTransformationExtraArgs:
+def scale_by_search(
+    search: Search, *, store_grad: bool = False
+) -> optax.GradientTransformationExtraArgs:
     """Make a `Search` into a transform that scales updates until the search accepts them.
 
     With `store_grad`, the state serves `optax.value_and_grad_from_state`.
@@ -130,7 +149,9 @@ def scale_by_search(search: Search, *, store_grad: bool = False) -> optax.Gradie
         bound = (value_fn, _accepted_by(value_fn, extra_args), space)
         evaluate = stage(_value_and_grad if search.needs else _value, bound, space.weights)
         finish = stage(_value_and_grad, bound, space.weights) if store_grad else None
-        return run_staged(_run_search, (search, evaluate, finish), updates, state, params, value, grad)
+        return run_staged(
+            _run_search, (search, evaluate, finish), updates, state, params, value, grad
+        )
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -162,8 +183,9 @@ def _run_search(
 
     def try_step(attempt: _Attempt) -> _Attempt:
         point = weights + attempt.line.step
-        seen = Evaluation(point, *evaluate(point), space)
-        seen = seen._replace(value=jnp.where(jnp.isfinite(seen.value), seen.value, jnp.nan))
+        new_value, new_grad = evaluate(point)
+        new_value = jnp.where(jnp.isfinite(new_value), new_value, jnp.nan)
+        seen = Evaluation(point, new_value, new_grad, space)
         judged, verdict = search.judge(attempt.search, attempt.line, seen)
         line = choose(verdict.accepted, attempt.line, verdict.retry)
         # Rounding can make `value_fn` exceed `value` even at the origin. No shorter step can help.
@@ -187,14 +209,20 @@ def _run_search(
     )
 
 
-def _value(value_fn: Callable[..., Any], kwargs: dict[str, Any], space: Space, weights: jax.Array) -> tuple[jax.Array, None]:
-    return checks.scalar_loss("value_fn", value_fn(space.unravel(weights), **kwargs)).astype(space.dtype), None
+def _value(
+    value_fn: Callable[..., Any], kwargs: dict[str, Any], space: Space, weights: jax.Array
+) -> tuple[jax.Array, None]:
+    return checks.scalar_loss("value_fn", value_fn(space.unravel(weights), **kwargs)).astype(
+        space.dtype
+    ), None
 
 
 def _value_and_grad(
     value_fn: Callable[..., Any], kwargs: dict[str, Any], space: Space, weights: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    value, grad = jax.value_and_grad(lambda p: checks.scalar_loss("value_fn", value_fn(p, **kwargs)))(space.unravel(weights))
+    value, grad = jax.value_and_grad(
+        lambda p: checks.scalar_loss("value_fn", value_fn(p, **kwargs))
+    )(space.unravel(weights))
     return value.astype(space.dtype), space.ravel(grad)
 
 
@@ -213,9 +241,9 @@ def _require(**arguments: Any) -> None:
 
 
 def _refuse_masked(params: PyTree, grad: PyTree) -> None:
-    if jax.tree.structure(grad) != jax.tree.structure(params):
+    if len(jax.tree.leaves(grad)) != len(jax.tree.leaves(params)):
         raise ValueError(
-            "`grad` and `params` differ in structure. A line search evaluates the loss, so it must see "
-            "all the params, and `optax.masked` and `optax.partition` hide some. To freeze leaves, use "
-            "`optax.chain(optax.freeze(mask), opt)`, or leave them out of the params."
+            "`grad` and `params` differ in structure. A line search evaluates the loss, so it must "
+            "see all the params, and `optax.masked` and `optax.partition` hide some. To freeze "
+            "leaves, use `optax.chain(optax.freeze(mask), opt)`, or leave them out of the params."
         )

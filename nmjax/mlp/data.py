@@ -16,19 +16,27 @@ def read_table(name: str, table: Any) -> Any:
     if isinstance(table, jax.core.Tracer):
         return table
     try:
-        if np.iscomplexobj(table):
-            raise TypeError("they are complex")
-        # Masked entries and missing times would otherwise become ordinary numbers.
-        array = np.ma.filled(np.ma.array(table).astype(np.float64), np.nan) if np.ma.isMaskedArray(table) else np.array(table, np.float64)
+        array = np.array(table)
+        if array.dtype.kind in "cmM":  # NumPy would cast these, dropping a part or a unit
+            raise TypeError(f"it is {array.dtype}")
+        array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{name}` must be a table of real numbers: {error}") from None
+    if np.ma.isMaskedArray(table):
+        array[np.ma.getmaskarray(table)] = np.nan
     if array.ndim not in (1, 2):
-        raise ValueError(f"`{name}` must have one row for each pattern and one or two axes, not shape {array.shape}.")
+        raise ValueError(
+            f"`{name}` must have one or two axes, patterns first, not shape {array.shape}."
+        )
     if array.size == 0:
-        raise ValueError(f"`{name}` has no {'columns' if len(array) else 'rows'}: its shape is {array.shape}.")
+        raise ValueError(
+            f"`{name}` has no {'columns' if len(array) else 'rows'}: its shape is {array.shape}."
+        )
     if not np.isfinite(array).all():
         rows = np.unique(np.nonzero(~np.isfinite(array))[0])
-        raise ValueError(f"`{name}` has NaN or infinite values in {len(rows)} of its rows, first in row {rows[0]}.")
+        raise ValueError(
+            f"`{name}` has NaN or infinite values in {len(rows)} row(s), first in row {rows[0]}."
+        )
     return array
 
 
@@ -36,10 +44,14 @@ def read_labels(name: str, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct class labels, and a one-hot row for each pattern."""
     array = np.asarray(labels)
     if array.dtype.kind in "fiub":
-        if np.any(read_table(name, array) % 1):
-            raise ValueError(f"`{name}` must hold class labels, but has fractions. Give probabilities as columns.")
+        if np.any(read_table(name, labels) % 1):
+            raise ValueError(
+                f"`{name}` must hold class labels, not fractions. Give probabilities as columns."
+            )
     elif not all(isinstance(label, str) for label in np.asarray(labels, object)):
-        raise ValueError(f"`{name}` must hold labels that are all numbers or all strings, with none missing or NaN.")
+        raise ValueError(
+            f"`{name}` must hold labels, all numbers or all strings, with none missing or NaN."
+        )
     classes, codes = np.unique(array, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(f"`{name}` must hold at least two classes, not {classes.tolist()}.")

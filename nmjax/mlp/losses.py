@@ -1,6 +1,5 @@
 """A network's loss on the full batch, as `loss(params, x, y)`."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,7 +17,7 @@ class SquaredError(NamedTuple):
     output: Activation
     is_mean: bool
     target_scale: ArrayLike | None = None
-    """For standardised targets: each output's error is multiplied by this, back into the user's units."""
+    """For standardised targets: takes each output's error back into the user's units."""
     unit: float = 1.0
     """Methods see the loss divided by this."""
 
@@ -34,18 +33,26 @@ class SquaredError(NamedTuple):
     def _errors(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         outputs = forward(params, x, self.activation, self.output)
         errors = outputs - jnp.asarray(y, outputs.dtype)
-        return errors if self.target_scale is None else errors * jnp.asarray(self.target_scale, errors.dtype)[None]
+        return (
+            errors
+            if self.target_scale is None
+            else errors * jnp.asarray(self.target_scale, errors.dtype)[None]
+        )
 
 
 class CrossEntropy(NamedTuple):
-    """The mean over patterns of the cross-entropy of a softmax, or of independent logistic outputs."""
+    """The mean cross-entropy of each pattern's softmax, or of each independent logistic output."""
 
     activation: Activation
     is_softmax: bool
 
     def __call__(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         logits = forward(params, x, self.activation)
-        entropy = optax.losses.softmax_cross_entropy if self.is_softmax else optax.losses.sigmoid_binary_cross_entropy
+        entropy = (
+            optax.losses.softmax_cross_entropy
+            if self.is_softmax
+            else optax.losses.sigmoid_binary_cross_entropy
+        )
         return jnp.mean(entropy(logits, jnp.asarray(y, logits.dtype)))
 
     @property

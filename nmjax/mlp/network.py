@@ -24,7 +24,9 @@ def check_activation(name: str, activation: Any) -> None:
         checks.choice(name, activation, ACTIVATIONS)
 
 
-def forward(params: Params, x: jax.Array, activation: Activation = "tanh", output: Activation = "linear") -> jax.Array:
+def forward(
+    params: Params, x: jax.Array, activation: Activation = "tanh", output: Activation = "linear"
+) -> jax.Array:
     """The outputs `[patterns, out]` of one network for the inputs `x[patterns, in]`."""
     # Patterns go last, where SIMD instructions can run along them even if a layer has two units.
     units = jnp.asarray(x, params[0][0].dtype).T
@@ -34,7 +36,7 @@ def forward(params: Params, x: jax.Array, activation: Activation = "tanh", outpu
 
 
 def _affine(weights: jax.Array, bias: jax.Array, units: jax.Array) -> jax.Array:
-    # GPUs and TPUs round float32 products to fewer bits by default, which ruins curvature estimates.
+    # By default GPUs and TPUs drop bits from float32 products, which ruins curvature estimates.
     return jnp.matmul(weights.T, units, precision="highest") + bias[:, None]
 
 

@@ -8,19 +8,19 @@ import jax
 import numpy as np
 
 from nmjax import checks
-from nmjax.mlp.data import Scaling, as_float64, column_scaling, read_labels, read_table, varies
+from nmjax.mlp.data import Scaling, as_float64, column_scaling, read_labels, read_table
 from nmjax.mlp.losses import CrossEntropy, SquaredError
 from nmjax.mlp.network import Activation, Params, check_activation, forward
-from nmjax.mlp.starts import NguyenWidrow, Uniform
+from nmjax.mlp.starts import INITS
 from nmjax.problem import Problem
 from nmjax.staging import run_staged
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class MlpProblem(Problem):
-    """What `mlp_problem` returns. `args` is `(x, y)` as the network sees them, after any scaling."""
+    """What `mlp_problem` returns. `args` is `(x, y)` after any scaling."""
 
-    loss: SquaredError | CrossEntropy
+    loss: Any
     sizes: tuple[int, ...]
     inputs: Scaling
     targets: Scaling
@@ -43,7 +43,7 @@ class MlpProblem(Problem):
         return outputs[..., 0] if self.is_flat else outputs
 
     def outputs(self, params: Params, x: Any) -> Any:
-        """Like `predict`, with a column for each output unit: for labels, the probabilities of `classes`."""
+        """Like `predict`, with a column for each output. For labels, they are probabilities."""
         self._check_params(params)
         x = self.inputs.apply(self._read_inputs(x))
         outputs = run_staged(_forward_all, (self.loss.activation, self.loss.output), params, x)
@@ -56,7 +56,9 @@ class MlpProblem(Problem):
             x = x[self.columns]
         table = read_table("x", x)
         if table.shape[1:] != self.sizes[:1] and (table.ndim, self.sizes[0]) != (1, 1):
-            raise ValueError(f"`x` must have shape (rows, {self.sizes[0]}), as in training, not {table.shape}.")
+            raise ValueError(
+                f"`x` must have shape (rows, {self.sizes[0]}), as in training, not {table.shape}."
+            )
         return table.reshape(len(table), -1)
 
     def _check_params(self, params: Params) -> None:
@@ -64,17 +66,23 @@ class MlpProblem(Problem):
         trials = shapes[0][:-2] if shapes else ()
         layers = zip(self.sizes, self.sizes[1:], strict=False)
         if shapes != [trials + shape for layer in layers for shape in (layer, layer[1:])]:
-            raise ValueError(f"`params` must be a (W, b) pair for each layer of a {self._shape} network, such as `trials.best.params`.")
+            raise ValueError(
+                f"`params` must be a (W, b) pair for each layer of a {self._shape} network, "
+                "such as `trials.best.params`."
+            )
 
     @property
     def _shape(self) -> str:
         return "-".join(map(str, self.sizes))
 
     def __repr__(self) -> str:
-        return f"MlpProblem({self._shape} network, {len(self.args[0]):,} patterns, goal={self.goal}, max_evals={self.max_evals})"
+        limits = f"goal={self.goal}, max_evals={self.max_evals}"
+        return f"MlpProblem({self._shape} network, {len(self.args[0]):,} patterns, {limits})"
 
 
-def _forward_all(activation: Activation, output: Activation, params: Params, x: jax.Array) -> jax.Array:
+def _forward_all(
+    activation: Activation, output: Activation, params: Params, x: jax.Array
+) -> jax.Array:
     if params[0][0].ndim == 2:
         return forward(params, x, activation, output)
     return jax.vmap(lambda network: _forward_all(activation, output, network, x))(params)
@@ -124,8 +132,8 @@ def mlp_problem(
     check_activation("activation", activation)
     check_activation("output", output)
     checks.choice("loss", loss, dict.fromkeys(["sse", "mse", "cross_entropy"]))
-    checks.choice("init", init, dict.fromkeys(["nguyen_widrow", "uniform"]))
-    widths = [checks.whole_number("hidden", width, 1) for width in (hidden if np.ndim(hidden) else [hidden])]
+    draw = checks.choice("init", init, INITS)
+    widths = [checks.whole_number("hidden", width, 1) for width in np.atleast_1d(hidden).tolist()]
 
     columns = list(x.columns) if hasattr(x, "columns") else None
     x, classes = read_table("x", x), None
@@ -133,7 +141,9 @@ def mlp_problem(
         classes, y = read_labels("y", y)
     y = read_table("y", y)
     if len(x) != len(y):
-        raise ValueError(f"`x` has {len(x)} rows but `y` has {len(y)}. Each needs one row for each pattern.")
+        raise ValueError(
+            f"`x` has {len(x)} rows but `y` has {len(y)}. Each needs one row for each pattern."
+        )
     is_flat = y.ndim == 1
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
 
@@ -146,13 +156,14 @@ def mlp_problem(
     if loss == "cross_entropy":
         objective = _cross_entropy(y, activation, output)
     elif scales_targets:
-        objective = SquaredError(activation, output, loss == "mse", targets.scale, float(np.mean(targets.scale**2)))
+        objective = SquaredError(
+            activation, output, loss == "mse", targets.scale, _loss_unit(targets)
+        )
     else:
         objective = SquaredError(activation, output, loss == "mse")
-    centre, radius = (x.max(axis=0) + x.min(axis=0)) / 2, np.where(varies(x), np.ptp(x, axis=0) / 2, 1)
     return MlpProblem(
         loss=objective,
-        init=Uniform(sizes) if init == "uniform" else NguyenWidrow(sizes, activation, centre, radius),
+        init=draw(sizes, activation, x),
         args=(x, y),
         goal=goal,
         max_evals=max_evals,
@@ -166,12 +177,29 @@ def mlp_problem(
     )
 
 
+def _loss_unit(targets: Scaling) -> float:
+    """The variance of the targets, which is the mean squared error of predicting their mean."""
+    unit = float(np.mean(targets.scale**2))
+    if not jax.config.read("jax_enable_x64") and not 1e-28 < unit < 1e28:
+        raise ValueError(
+            f"`y` varies by about {unit**0.5:.0e}, so float32 cannot hold its squared errors. "
+            'Change its units, or call `jax.config.update("jax_enable_x64", True)` first.'
+        )
+    return unit
+
+
 def _cross_entropy(y: np.ndarray, activation: Activation, output: Activation) -> CrossEntropy:
     if output not in ("linear", "logistic"):
-        raise ValueError(f"Under cross-entropy `output` must be 'linear' or 'logistic', not {output!r}.")
+        raise ValueError(
+            f"Under cross-entropy `output` must be 'linear' or 'logistic', not {output!r}."
+        )
     is_softmax = output == "linear" and y.shape[1] > 1
     if y.min() < 0 or y.max() > 1:
-        raise ValueError("Under cross-entropy the columns of `y` must be probabilities. Give labels with one axis.")
+        raise ValueError(
+            "Under cross-entropy, `y` must hold probabilities, or have one axis of labels."
+        )
     if is_softmax and not np.allclose(y.sum(axis=1), 1, atol=1e-3):
-        raise ValueError("Each row of `y` must sum to 1. For outputs that are independent, use `output='logistic'`.")
+        raise ValueError(
+            "Each row of `y` must sum to 1. For independent outputs, use `output='logistic'`."
+        )
     return CrossEntropy(activation, is_softmax)

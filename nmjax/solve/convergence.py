@@ -1,17 +1,17 @@
 """Has a run converged?
 
-It has when changing the weights by the fraction `gtol` could account for every entry of the gradient
-that is left. How fast each entry responds to the weights is read off pairs of nearby iterates. The
-test thus compares gradients with gradients, and feels neither the units of the loss, nor a constant
-added to it, nor how far away the start was. It is made entry by entry because, in a norm, one stiff
-weight would hide all the others.
+It has when changing the weights by the fraction `gtol` could account for every entry of the
+gradient that is left. How fast each entry responds to the weights is read off pairs of nearby
+iterates. The test thus compares gradients with gradients, and feels neither the units of the loss,
+nor a constant added to it, nor how far away the start was. It is made entry by entry because, in a
+norm, one stiff weight would hide all the others.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from nmjax.methods.protocol import Evaluation
 
@@ -44,12 +44,18 @@ def start_watch(weights: jax.Array) -> Watch:
     return Watch(least_size, jnp.zeros_like(weights), jnp.zeros_like(weights))
 
 
-def observe(watch: Watch, best: jax.Array, seen: Evaluation, is_best: jax.Array, gtol: float) -> tuple[Watch, jax.Array]:
+def observe(
+    watch: Watch, best: jax.Array, seen: Evaluation, is_best: jax.Array, gtol: ArrayLike
+) -> tuple[Watch, jax.Array]:
     """Take in an iterate, given the best one before it, and say whether the run has converged."""
     distance = jnp.max(jnp.abs(seen.weights - best) / jnp.maximum(jnp.abs(best), watch.least_size))
     # Over less than a rounding error, the change in the gradient is noise.
-    measured = jnp.abs(seen.grad - watch.best_grad) / jnp.maximum(distance, jnp.finfo(best.dtype).eps)
-    sensitivity = jnp.maximum(jnp.where(distance > 0, measured, 0), _MEMORY * watch.sensitivity)
+    measured = jnp.abs(seen.grad - watch.best_grad) / jnp.maximum(
+        distance, jnp.finfo(best.dtype).eps
+    )
+    sensitivity = jnp.where(
+        distance > 0, jnp.maximum(measured, _MEMORY * watch.sensitivity), watch.sensitivity
+    )
     sensitivity = jnp.where(distance <= _NEARBY, sensitivity, 0)
     excess = jnp.max(jnp.abs(seen.grad) - gtol * sensitivity)
     best_grad = jnp.where(is_best, seen.grad, watch.best_grad)

@@ -33,7 +33,7 @@ def minimize(
         goal: stop, with success, at the first iterate whose loss is at or below this.
         gtol: stop when changing the params by this fraction would account for the gradient that
             is left. With no goal it defaults to 1e-6 in float32 and 1e-10 in float64, and stopping
-            so is a success. With a goal it is off unless given, since a run may yet leave a plateau.
+            so is a success. With a goal it is off unless given, as a run may yet leave a plateau.
         max_evals: the most points to evaluate, the start and rejected points included.
 
     Example:
@@ -45,8 +45,7 @@ def minimize(
     """
     checks.function("loss", loss, "`loss(params, *args)`")
     task = make_task(method, loss, args, space_of(params), goal, gtol, max_evals)
-    result: Result = run_staged(_solve, (task,), params)
-    return result
+    return run_staged(_solve, (task,), params)
 
 
 def _solve(task: Task, params: PyTree) -> Result:

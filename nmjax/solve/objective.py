@@ -41,12 +41,14 @@ class Objective(NamedTuple):
         value, parts = self.program(weights)
         derivatives = (part for name, part in parts.items() if name != "value")
         # A sum is finite only if its terms are, and takes fewer kernels than `all(isfinite(...))`.
-        is_finite = jnp.isfinite(parts["value"] + sum(jnp.sum(jnp.abs(part)) for part in derivatives))
+        is_finite = jnp.isfinite(
+            parts["value"] + sum(jnp.sum(jnp.abs(part)) for part in derivatives)
+        )
         parts["value"] = jnp.where(is_finite, parts["value"], jnp.nan)
         return value, Evaluation(weights, space=self.space, value_fn=self.value_fn, **parts)
 
     def value_fn(self, params: PyTree) -> jax.Array:
-        """The loss as the method sees it. The program holds its gradient, so that is what is used."""
+        """The loss as the method sees it, differentiable by way of the program's own gradient."""
 
         @jax.custom_jvp
         def value(weights: jax.Array) -> jax.Array:
@@ -60,12 +62,17 @@ class Objective(NamedTuple):
         return value(self.space.ravel(params))
 
 
-def make_objective(loss: Loss, args: tuple[Any, ...], space: Space, needs: tuple[str, ...]) -> Objective:
+def make_objective(
+    loss: Loss, args: tuple[Any, ...], space: Space, needs: tuple[str, ...]
+) -> Objective:
     """Trace `loss(params, *args)` once, with its gradient and whatever else `needs` names."""
     for need in needs:
         checks.choice("needs", need, dict.fromkeys(["grad", "hessian", "residuals", "jacobian"]))
     if {"residuals", "jacobian"} & set(needs) and getattr(loss, "residuals", None) is None:
-        raise TypeError("This method needs residuals. Give `loss` as `nmjax.SumOfSquares(residuals)`, or use an MLP with a squared loss.")
+        raise TypeError(
+            "This method needs residuals. Give `loss` as `nmjax.SumOfSquares(residuals)`, "
+            "or use an MLP with a squared loss."
+        )
     return Objective(stage(_evaluate, (loss, args, space, needs), space.weights), space)
 
 
@@ -83,9 +90,14 @@ def _evaluate(
 
     # By leaf and then joined: differentiating through slices of the vector makes slow kernels.
     value, pullback = jax.vjp(scalar_loss, space.unravel(weights))
-    parts = {"value": value / unit, "grad": space.ravel(pullback(jnp.asarray(1 / unit, value.dtype))[0])}
+    parts = {
+        "value": value / unit,
+        "grad": space.ravel(pullback(jnp.asarray(1 / unit, value.dtype))[0]),
+    }
     if "hessian" in needs:
-        parts["hessian"] = jax.jacrev(jax.grad(lambda w: scalar_loss(space.unravel(w))))(weights) / unit
+        parts["hessian"] = (
+            jax.jacrev(jax.grad(lambda w: scalar_loss(space.unravel(w))))(weights) / unit
+        )
     if "residuals" in needs:
         parts["residuals"] = residuals(weights)
     if "jacobian" in needs:

@@ -41,7 +41,14 @@ class Result:
         """Present the outcome of one run, or of many along a leading axis."""
         success = outcome.status == int(Status.GOAL_MET if has_goal else Status.CONVERGED)
         counts = outcome.num_evals, outcome.num_grads, outcome.num_steps
-        return cls(space.unravel(outcome.weights), outcome.value, success, outcome.status, *counts, outcome.info)
+        return cls(
+            space.unravel(outcome.weights),
+            outcome.value,
+            success,
+            outcome.status,
+            *counts,
+            outcome.info,
+        )
 
     @property
     def status(self) -> Any:
@@ -52,7 +59,9 @@ class Result:
 
     def __repr__(self) -> str:
         names = ["status", "success", "value", "num_evals", "num_grads", "num_steps"]
-        if not hasattr(self.status_code, "__array__"):  # as after `jax.eval_shape` or `jax.tree.map`
+        if not hasattr(
+            self.status_code, "__array__"
+        ):  # as after `jax.eval_shape` or `jax.tree.map`
             names[0] = "status_code"
         fields = ", ".join(f"{name}={getattr(self, name)!s}" for name in names)
         return f"{type(self).__name__}({fields}, params=...)"

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +11,7 @@ from jax.typing import ArrayLike
 from nmjax import checks
 from nmjax.methods.method import rule_of
 from nmjax.methods.named import nmbbp
-from nmjax.methods.protocol import Rule, State, choose, with_dtype
+from nmjax.methods.protocol import Rule, State, choose, info_of, with_dtype
 from nmjax.solve import convergence
 from nmjax.solve.objective import Loss, Objective, make_objective
 from nmjax.space import PyTree, Space
@@ -56,7 +57,13 @@ class Task(NamedTuple):
 
 
 def make_task(
-    method: Any, loss: Loss, args: Any, space: Space, goal: float | None, gtol: float | None, max_evals: int
+    method: Any,
+    loss: Loss,
+    args: Any,
+    space: Space,
+    goal: float | None,
+    gtol: float | None,
+    max_evals: int,
 ) -> Task:
     """Check a user's arguments and trace the loss. Nothing is compiled."""
     rule = rule_of(nmbbp() if method is None else method)
@@ -65,64 +72,72 @@ def make_task(
         gtol = convergence.default_gtol(min(space.dtypes))
     objective = make_objective(loss, checks.argument_tuple(args), space, rule.needs)
     # As an array the budget is data, so a new one compiles nothing.
-    return Task(rule, objective, goal, gtol, np.int32(max_evals) if isinstance(max_evals, int) else max_evals)
+    return Task(
+        rule,
+        objective,
+        goal,
+        gtol,
+        np.int32(max_evals) if isinstance(max_evals, int) else max_evals,
+    )
 
 
 def start_run(task: Task, weights: jax.Array) -> Run:
     """The state before the start has been evaluated."""
     rule = with_dtype(task.rule, weights.dtype)
-    method = rule.init(weights, task.objective.space)
-    info = jax.eval_shape(lambda: rule.step(method, task.objective.evaluate(weights)[1])[1].info)
+    method = jax.tree.map(jnp.asarray, rule.init(weights, task.objective.space))
+    watch = None if task.gtol is None else convergence.start_watch(weights)
     value = jnp.full((), jnp.inf, task.objective.program.output[0].dtype)
-    zero = jnp.int32(0)
-    return Run(
-        request=weights,
-        cost=jnp.int32(1),
-        method=method,
-        watch=None if task.gtol is None else convergence.start_watch(weights),
-        outcome=Outcome(weights, value, jnp.int32(Status.RUNNING), zero, zero, zero, jax.tree.map(jnp.zeros_like, info)),
-    )
+    running, zero = jnp.int32(Status.RUNNING), jnp.int32(0)
+    outcome = Outcome(weights, value, running, zero, zero, zero, info_of(rule, method))
+    return Run(weights, jnp.int32(1), method, watch, outcome)
 
 
 def advance_run(task: Task, run: Run) -> Run:
-    """Evaluate one point and tell the method. The outcome of a run that has stopped stays as it is."""
-    goal, gtol, max_evals = task.goal, task.gtol, task.max_evals
+    """Evaluate one point and tell the method. Once a run has stopped, its outcome stays fixed."""
+    rule = with_dtype(task.rule, run.request.dtype)
     value, seen = task.objective.evaluate(run.request)
-    method, reply = with_dtype(task.rule, seen.weights.dtype).step(run.method, seen)
+    method, reply = jax.tree.map(jnp.asarray, rule.step(run.method, seen))
+    chex.assert_trees_all_equal_shapes_and_dtypes(method, run.method)
 
     before = run.outcome
     is_start = before.num_evals == 0
     is_iterate = is_start | reply.is_iterate
     is_finite = ~jnp.isnan(seen.value)
     is_best = is_start | (is_iterate & is_finite & (value <= before.value))
-    num_evals = before.num_evals + run.cost
-    cost = jnp.asarray(reply.cost, jnp.int32)
+    num_evals, cost = before.num_evals + run.cost, reply.cost.astype(jnp.int32)
 
-    # In order of precedence.
-    reasons: list[tuple[Any, Any]] = [(is_iterate & ~is_finite, Status.NON_FINITE)]
-    if goal is not None:
-        reasons.append((is_iterate & (value <= jnp.asarray(goal, value.dtype)), Status.GOAL_MET))
-    reasons.append((is_best & (jnp.sum(jnp.abs(seen.grad)) == 0), Status.CONVERGED))
-    watch = run.watch
-    if watch is not None and gtol is not None:
-        observed, has_converged = convergence.observe(watch, before.weights, seen, is_best, gtol)
-        watch = choose(is_iterate, observed, watch)
-        reasons.append((is_iterate & has_converged, Status.CONVERGED))
-    reasons.append((reply.status != int(Status.RUNNING), reply.status))
-    reasons.append((cost > max_evals - num_evals, Status.MAX_EVALS))
-    status = jnp.int32(Status.RUNNING)
-    for holds, reason in reversed(reasons):
-        status = jnp.where(holds, jnp.int32(reason), status)
+    meets_goal = False if task.goal is None else value <= jnp.asarray(task.goal, value.dtype)
+    watch, has_converged = run.watch, is_best & (jnp.sum(jnp.abs(seen.grad)) == 0)
+    if watch is not None:
+        # Rounding can stall a method just short of the tolerance, at a minimum all the same.
+        slack = jnp.where(reply.status == int(Status.STALLED), 10, 1)
+        gtol = jnp.asarray(task.gtol, seen.value.dtype) * slack
+        observed, is_flat = convergence.observe(watch, before.weights, seen, is_best, gtol)
+        watch, has_converged = choose(is_iterate, observed, watch), has_converged | is_flat
 
     after = Outcome(
         weights=jnp.where(is_best, seen.weights, before.weights),
         value=jnp.where(is_best, value, before.value),
-        status=status,
+        status=_first_that_holds(
+            (is_iterate & ~is_finite, Status.NON_FINITE),
+            (is_iterate & meets_goal, Status.GOAL_MET),
+            (is_iterate & has_converged, Status.CONVERGED),
+            (reply.status != int(Status.RUNNING), reply.status),
+            (cost > task.max_evals - num_evals, Status.MAX_EVALS),
+        ),
         num_evals=num_evals,
-        num_grads=before.num_grads + jnp.asarray(reply.num_grads, jnp.int32),
+        num_grads=before.num_grads + reply.num_grads.astype(jnp.int32),
         num_steps=before.num_steps + (is_iterate & ~is_start).astype(jnp.int32),
-        info=reply.info,
+        info=info_of(rule, method),
     )
     outcome = choose(before.is_running, after, before)
-    # A lane keeps evaluating until it is refilled. Hold it at a point that the loss has already seen.
-    return Run(jnp.where(outcome.is_running, reply.weights, outcome.weights), cost, method, watch, outcome)
+    # A lane goes on evaluating until it is refilled, so hold it at a point known to be safe.
+    request = jnp.where(outcome.is_running, reply.weights, outcome.weights)
+    return Run(request, cost, method, watch, outcome)
+
+
+def _first_that_holds(*reasons: tuple[jax.Array, ArrayLike]) -> jax.Array:
+    status = jnp.int32(Status.RUNNING)
+    for holds, reason in reversed(reasons):
+        status = jnp.where(holds, jnp.int32(reason), status)
+    return status

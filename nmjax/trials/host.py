@@ -1,4 +1,4 @@
-"""Drives pools from the host: a thread for each core, and a block of trials at a time for each thread."""
+"""Drives pools from the host: a thread for each core, and a block of trials at a time for each."""
 
 import functools
 import math
@@ -27,18 +27,24 @@ def run_pools(task: Task, starts: np.ndarray) -> Outcome:
     advance = stage(advance_run, (task,), start.output)
     start, advance = jax.device_put((start, advance))
     (device,) = jax.device_put(0).devices()
-    plan = make_plan(device.platform, len(starts), space.size, _largest_lane(start.code, advance.code))
+    plan = make_plan(
+        device.platform, len(starts), space.size, _largest_lane(start.code, advance.code)
+    )
     # JAX's settings are local to a thread, so compile in this one.
     engine = _compile(plan, start.code, advance.code, device)
-    x64, cancelled = jax.config.jax_enable_x64, threading.Event()
+    x64, cancelled = jax.config.read("jax_enable_x64"), threading.Event()
 
     def run_block(block: np.ndarray) -> Any:
         with jax.enable_x64(x64):
-            padded = jax.device_put(np.pad(block, [(0, plan.capacity - len(block)), (0, 0)]), device)
+            padded = jax.device_put(
+                np.pad(block, [(0, plan.capacity - len(block)), (0, 0)]), device
+            )
             pool, has_work, rounds = engine.empty_pool, True, 1
             while has_work and not cancelled.is_set():
                 began = time.perf_counter()
-                pool, is_busy = engine.advance(start, advance, pool, padded, np.int32(len(block)), np.int32(rounds))
+                pool, is_busy = engine.advance(
+                    start, advance, pool, padded, np.int32(len(block)), np.int32(rounds)
+                )
                 has_work = bool(is_busy)
                 rounds = math.ceil(rounds * _SECONDS_PER_CALL / (time.perf_counter() - began))
             return jax.tree.map(lambda rows: np.asarray(rows)[: len(block)], pool.outcomes)
@@ -51,8 +57,7 @@ def run_pools(task: Task, starts: np.ndarray) -> Outcome:
             blocks = list(executor.map(run_block, np.array_split(starts, num_blocks)))
         finally:
             cancelled.set()
-    outcome: Outcome = jax.tree.map(lambda *rows: np.concatenate(rows), *blocks)
-    return outcome
+    return jax.tree.map(lambda *rows: np.concatenate(rows), *blocks)
 
 
 class _Engine(NamedTuple):
@@ -72,7 +77,9 @@ def _compile(plan: Plan, start: Code, advance: Code, device: jax.Device) -> _Eng
     pool = empty_pool(plan, run)
     starts = jax.ShapeDtypeStruct((plan.capacity, *run.request.shape), run.request.dtype)
     jitted = jax.jit(functools.partial(advance_pool, plan), compiler_options=compiler_options(plan))
-    lowered = jitted.lower(start.abstract(), advance.abstract(), pool, starts, np.int32(0), np.int32(0))
+    lowered = jitted.lower(
+        start.abstract(), advance.abstract(), pool, starts, np.int32(0), np.int32(0)
+    )
     # Batched LAPACK calls wait on XLA's thread pool, and two threads of them can deadlock it.
     may_deadlock = plan.lanes > 1 and "@lapack_" in lowered.as_text()
     return _Engine(lowered.compile(), pool, 1 if may_deadlock else num_pools(plan))

@@ -1,9 +1,9 @@
 """`vmap` that keeps the lanes on the last axis of every intermediate array.
 
-On a CPU, a tiny network is fastest with one trial in each SIMD lane. `jax.vmap(in_axes=-1)` does not
-give that: it moves the mapped axis to the front at each broadcast, and XLA then transposes. So a
-program is mapped here one operation at a time. The few operations that would move the axis have rules
-below, and `jax.vmap` does all the others. Methods and losses stay plain code for a single trial.
+On a CPU, a tiny network is fastest with one trial in each SIMD lane. `jax.vmap(in_axes=-1)` does
+not give that: it moves the mapped axis to the front at each broadcast, and XLA then transposes. So
+a program is mapped here one operation at a time. The few operations that would move the axis have
+rules below, and `jax.vmap` does all the others. Methods and losses stay plain code for one trial.
 """
 
 import functools
@@ -19,9 +19,10 @@ from jax.extend import core
 from nmjax.space import PyTree
 from nmjax.staging import Program
 
-_ELEMENTWISE = frozenset(
-    "add add_any sub mul div rem pow max min and or xor eq ne lt le gt ge select_n clamp atan2".split()
-)
+_ELEMENTWISE = {
+    *("add", "add_any", "sub", "mul", "div", "rem", "pow", "max", "min", "atan2", "clamp"),
+    *("and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge", "select_n"),
+}
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _SHORT_SUM = 4  # up to this many terms, a broadcast sum beats a call to the matrix library
 
@@ -36,7 +37,9 @@ def vmap_lanes_last(program: Program, *args: PyTree) -> PyTree:
     """The same as `jax.vmap(program, in_axes=-1, out_axes=-1)(*args)`."""
     leaves = jax.tree.leaves(args)
     lanes = leaves[0].shape[-1]
-    inputs = [_Value(datum, False) for datum in program.data] + [_Value(leaf, True) for leaf in leaves]
+    inputs = [_Value(datum, False) for datum in program.data] + [
+        _Value(leaf, True) for leaf in leaves
+    ]
     outputs = _map_jaxpr(program.code.jaxpr, inputs, lanes)
     return program.code.output_structure.unflatten([_spread(output, lanes) for output in outputs])
 
@@ -44,7 +47,9 @@ def vmap_lanes_last(program: Program, *args: PyTree) -> PyTree:
 def largest_lane(program: Program, *examples: PyTree) -> int:
     """How many numbers one lane has in the largest array that `vmap_lanes_last` would make."""
     lanes = 64  # the usual width, so that the engine can reuse this trace
-    inputs = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((*leaf.shape, lanes), leaf.dtype), examples)
+    inputs = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct((*leaf.shape, lanes), leaf.dtype), examples
+    )
     eqns = vmap_lanes_last.trace(program, *inputs).jaxpr.eqns
     return max(getattr(var.aval, "size", 0) for eqn in eqns for var in eqn.outvars) // lanes
 
@@ -56,7 +61,9 @@ def _map_jaxpr(jaxpr: core.Jaxpr, inputs: Sequence[_Value], lanes: int) -> list[
         return _Value(atom.val, False) if isinstance(atom, core.Literal) else known[atom]
 
     for eqn in jaxpr.eqns:
-        known.update(zip(eqn.outvars, _map_eqn(eqn, [read(atom) for atom in eqn.invars], lanes), strict=True))
+        known.update(
+            zip(eqn.outvars, _map_eqn(eqn, [read(atom) for atom in eqn.invars], lanes), strict=True)
+        )
     return [read(atom) for atom in jaxpr.outvars]
 
 
@@ -64,7 +71,9 @@ def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
     name, params = eqn.primitive.name, eqn.params
     if name in _CALLS:
         called = params[_CALLS[name]]
-        return _map_jaxpr(called.jaxpr, [_Value(const, False) for const in called.consts] + inputs, lanes)
+        return _map_jaxpr(
+            called.jaxpr, [_Value(const, False) for const in called.consts] + inputs, lanes
+        )
 
     def bind(*arrays: Any) -> list[Any]:
         outputs = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
@@ -78,7 +87,11 @@ def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
     if name in _ELEMENTWISE:
         outputs = bind(*(_broadcast(_spread(value, lanes), shape) for value in inputs))
     elif name == "broadcast_in_dim":
-        outputs = [lax.broadcast_in_dim(arrays[0], shape, (*params["broadcast_dimensions"], len(shape) - 1))]
+        outputs = [
+            lax.broadcast_in_dim(
+                arrays[0], shape, (*params["broadcast_dimensions"], len(shape) - 1)
+            )
+        ]
     elif name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
         outputs = [lax.reshape(arrays[0], shape)]
     elif name == "concatenate":
@@ -94,7 +107,11 @@ def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
 def _spread(value: _Value, lanes: int) -> jax.Array:
     """The array with a lane axis, whether or not its lanes differ."""
     shape = jnp.shape(value.array)
-    return value.array if value.has_lanes else lax.broadcast_in_dim(value.array, (*shape, lanes), range(len(shape)))
+    return (
+        value.array
+        if value.has_lanes
+        else lax.broadcast_in_dim(value.array, (*shape, lanes), range(len(shape)))
+    )
 
 
 def _broadcast(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -105,11 +122,15 @@ def _dot(left: _Value, right: _Value, params: dict[str, Any], dtype: Any, lanes:
     summed, batch = params["dimension_numbers"]
     is_short = math.prod(left.array.shape[axis] for axis in summed[0]) <= _SHORT_SUM
     if is_short or batch[0] or (left.has_lanes and right.has_lanes):
-        return _broadcast_dot(_spread(left, lanes).astype(dtype), _spread(right, lanes).astype(dtype), (summed, batch))
+        return _broadcast_dot(
+            _spread(left, lanes).astype(dtype), _spread(right, lanes).astype(dtype), (summed, batch)
+        )
 
     # Shared data times every lane's weights is a single large matrix product. With the data on the
     # left, the lanes come out last.
-    dot = functools.partial(lax.dot_general, precision=params["precision"], preferred_element_type=dtype)
+    dot = functools.partial(
+        lax.dot_general, precision=params["precision"], preferred_element_type=dtype
+    )
     if right.has_lanes:
         return dot(left.array, right.array, (summed, batch))
     swapped = dot(right.array, left.array, (summed[::-1], batch))
@@ -125,9 +146,11 @@ def _broadcast_dot(left: jax.Array, right: jax.Array, dimension_numbers: Any) ->
         free = [axis for axis in range(array.ndim - 1) if axis not in (*summed, *batch)]
         return lax.transpose(array, (*summed, *batch, *free, array.ndim - 1))
 
-    left, right = arranged(left, left_summed, left_batch), arranged(right, right_summed, right_batch)
+    left, right = (
+        arranged(left, left_summed, left_batch),
+        arranged(right, right_summed, right_batch),
+    )
     shared = len(left_summed) + len(left_batch)
     shape = (*left.shape[:-1], *right.shape[shared:])
     right = lax.broadcast_in_dim(right, shape, (*range(shared), *range(left.ndim - 1, len(shape))))
     return jnp.sum(_broadcast(left, shape) * right, axis=tuple(range(len(left_summed))))
-

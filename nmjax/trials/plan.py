@@ -22,7 +22,7 @@ class Plan(NamedTuple):
 
     lanes: int
     lanes_last: bool
-    """Whether arrays have the lane axis last, for SIMD across trials, or first, for matrix products."""
+    """Whether the lane axis is last, for SIMD across trials, or first, for matrix products."""
     ticks: int
     """The evaluations between refills."""
     capacity: int
@@ -35,7 +35,9 @@ def make_plan(platform: str, trials: int, num_weights: int, size: int) -> Plan:
     lanes_last = size <= _LARGEST_WITH_LANES_LAST
     if platform != "cpu":
         # An accelerator wants every trial at once, as far as its memory allows.
-        fitting = [lanes for lanes in (1, 8, 64, 512, 4096, 32768) if lanes == 1 or lanes * size <= 2**26]
+        fitting = [
+            lanes for lanes in (1, 8, 64, 512, 4096, 32768) if lanes == 1 or lanes * size <= 2**26
+        ]
         lanes = next((lanes for lanes in fitting if lanes >= trials), fitting[-1])
     elif lanes_last and trials >= min(48, size // 64):
         # Not fewer than 64: LLVM then unrolls the loop over the lanes instead of vectorising it.
@@ -43,7 +45,9 @@ def make_plan(platform: str, trials: int, num_weights: int, size: int) -> Plan:
     else:
         lanes, lanes_last = (8 if trials >= 16 and size <= _HUGE else 1), False
     capacity = int(np.clip(2**20 // num_weights, 4 * lanes, 64 * lanes))
-    return Plan(lanes, lanes_last, 8 if size <= _SMALL or platform != "cpu" else 2, capacity, platform)
+    return Plan(
+        lanes, lanes_last, 8 if size <= _SMALL or platform != "cpu" else 2, capacity, platform
+    )
 
 
 def num_pools(plan: Plan) -> int:
@@ -60,12 +64,16 @@ def compiler_options(plan: Plan) -> dict[str, Any]:
     options = {
         "xla_cpu_prefer_vector_width": 512,
         # YNNPACK's kernels are many times slower than XLA's own on small reductions.
-        "xla_cpu_experimental_ynn_fusion_type": "" if plan.lanes_last else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        "xla_cpu_experimental_ynn_fusion_type": ""
+        if plan.lanes_last
+        else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
         # Spares most copies of the loop's state.
         "xla_cpu_copy_insertion_use_region_analysis": True,
     }
     if plan.lanes > 1:
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"  # each core has its own pool
+        options["xla_disable_hlo_passes"] = (
+            "cpu-parallel-task-assigner"  # each core has its own pool
+        )
     return {name: value for name, value in options.items() if _is_known(name, value)}
 
 

@@ -37,32 +37,47 @@ def empty_pool(plan: Plan, run: Run) -> Pool:
     runs = jax.tree.map(lambda leaf: zeros(leaf, plan.lanes, plan.lanes_last), run)
     runs.outcome.status[:] = _IDLE
     outcomes = jax.tree.map(lambda leaf: zeros(leaf, plan.capacity, False), run.outcome)
-    pool: Pool = jax.device_put(Pool(runs, zeros(np.int32(0), plan.lanes, False), np.int32(0), outcomes))  # type: ignore[arg-type]
-    return pool
+    runs, trial, num_started, outcomes = jax.device_put(
+        (runs, np.zeros(plan.lanes, np.int32), np.int32(0), outcomes)
+    )
+    return Pool(runs, trial, num_started, outcomes)
 
 
 def advance_pool(
-    plan: Plan, start: Program, advance: Program, pool: Pool, starts: jax.Array, count: jax.Array, rounds: jax.Array
+    plan: Plan,
+    start: Program,
+    advance: Program,
+    pool: Pool,
+    starts: jax.Array,
+    count: jax.Array,
+    rounds: jax.Array,
 ) -> tuple[Pool, jax.Array]:
-    """Work on the first `count` rows of `starts` for at most `rounds` refills, and say if work remains.
+    """Work on the first `count` starts for at most `rounds` refills, and say if work remains.
 
     `start` and `advance` are `start_run` and `advance_run`, staged for one trial.
     """
     lane_axis = -1 if plan.lanes_last else 0
 
     def on_every_lane(program: Program, lanes: Any) -> Run:
-        runs: Run = vmap_lanes_last(program, lanes) if plan.lanes_last else jax.vmap(program)(lanes)
-        return runs
+        return vmap_lanes_last(program, lanes) if plan.lanes_last else jax.vmap(program)(lanes)
 
     def refill(pool: Pool) -> Pool:
         is_idle = ~pool.runs.outcome.is_running
         trial = pool.num_started + jnp.cumsum(is_idle, dtype=jnp.int32) - 1
         # Lanes with no trial left to take repeat the last start, marked as idle.
-        fresh = on_every_lane(start, jnp.moveaxis(starts[jnp.clip(trial, 0, count - 1)], 0, lane_axis))
-        fresh = fresh._replace(outcome=fresh.outcome._replace(status=jnp.where(trial < count, fresh.outcome.status, _IDLE)))
+        fresh = on_every_lane(
+            start, jnp.moveaxis(starts[jnp.clip(trial, 0, count - 1)], 0, lane_axis)
+        )
+        fresh = fresh._replace(
+            outcome=fresh.outcome._replace(
+                status=jnp.where(trial < count, fresh.outcome.status, _IDLE)
+            )
+        )
 
         def where_idle(new: jax.Array, old: jax.Array) -> jax.Array:
-            return jax.lax.select(jax.lax.broadcast_in_dim(is_idle, old.shape, [lane_axis % old.ndim]), new, old)
+            return jax.lax.select(
+                jax.lax.broadcast_in_dim(is_idle, old.shape, [lane_axis % old.ndim]), new, old
+            )
 
         runs, trials = jax.tree.map(where_idle, (fresh, trial), (pool.runs, pool.trial))
         return Pool(runs, trials, jnp.minimum(trial[-1] + 1, count), pool.outcomes)
@@ -76,11 +91,15 @@ def advance_pool(
     def one_round(carry: tuple[Pool, jax.Array]) -> tuple[Pool, jax.Array]:
         pool, rounds_left = carry
         pool = refill(pool)
-        runs = jax.lax.fori_loop(0, plan.ticks, lambda _, runs: on_every_lane(advance, runs), pool.runs)
+        runs = jax.lax.fori_loop(
+            0, plan.ticks, lambda _, runs: on_every_lane(advance, runs), pool.runs
+        )
         return record(pool._replace(runs=runs)), rounds_left - 1
 
     def has_work(pool: Pool) -> jax.Array:
         return (pool.num_started < count) | jnp.any(pool.runs.outcome.is_running)
 
-    pool, _ = jax.lax.while_loop(lambda carry: has_work(carry[0]) & (carry[1] > 0), one_round, (pool, rounds))
+    pool, _ = jax.lax.while_loop(
+        lambda carry: has_work(carry[0]) & (carry[1] > 0), one_round, (pool, rounds)
+    )
     return pool, has_work(pool)

@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,33 +12,42 @@ import optax
 from nmjax.problem import Problem
 from nmjax.solve.result import Result
 from nmjax.solve.run import make_task
-from nmjax.space import PyTree, space_of
+from nmjax.space import PyTree
+from nmjax.status import Status
 from nmjax.trials.host import run_pools
-from nmjax.trials.starts import draw_weights, ravel_starts, stage_init
-
-DEFAULT_TRIALS = 100
+from nmjax.trials.starts import Starts, prepare_starts
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Trials(Result):
-    """A `Result` whose fields are NumPy arrays with a leading trial axis. `trials[i]` is one trial."""
+    """A `Result` whose fields are NumPy arrays with a leading trial axis.
+
+    `trials[i]` is one trial, and `trials[trials.success]` the successful ones.
+    """
 
     def __len__(self) -> int:
         return len(self.value)
 
-    def __getitem__(self, index: int) -> Result:
-        return Result(**jax.tree.map(lambda rows: rows[index], vars(self)))
+    def __getitem__(self, index: Any) -> Result:
+        fields = jax.tree.map(lambda rows: rows[index], vars(self))
+        return (Trials if np.ndim(fields["value"]) else Result)(**fields)
 
     @property
     def best(self) -> Result:
         """The trial with the lowest loss."""
-        values = np.where(np.isfinite(self.value), self.value, np.inf)
-        if np.isinf(values).all():
-            raise ValueError("There is no best trial: the loss was NaN or infinite at every start.")
-        return self[int(np.argmin(values))]
+        never_began = (self.status_code == Status.NON_FINITE) & (self.num_steps == 0)
+        if never_began.all():
+            raise ValueError(
+                "There is no best trial: the loss or its gradient was not finite at any start."
+            )
+        return self[np.argmin(np.where(never_began, np.inf, self.value))]
 
     def __repr__(self) -> str:
+        if (
+            not isinstance(self.status_code, np.ndarray) or self.status_code.ndim != 1
+        ):  # after `jax.tree.map`
+            return super().__repr__()
         counts = collections.Counter(self.status).most_common()
         return f"Trials({', '.join(f'{count:,} {status}' for status, count in counts)})"
 
@@ -64,11 +75,20 @@ def run_trials(
         >>> trials.value.shape, trials.best.status
         ((1000,), goal_met)
     """
-    init = stage_init(problem)
-    space, weights = (space_of(init.output), None) if starts is None else ravel_starts(starts)
-    task = make_task(method, problem.loss, problem.args, space, problem.goal, problem.gtol, problem.max_evals)
-    if weights is None:
-        weights = draw_weights(init, DEFAULT_TRIALS if trials is None else trials, seed)
-    elif trials not in (None, len(weights)):
-        raise ValueError(f"`trials` is {trials}, but `starts` holds {len(weights)}. Give one or the other.")
-    return Trials.of(run_pools(task, weights), space, problem.goal is not None)
+    return prepare_trials(problem, method, prepare_starts(problem, trials, seed, starts))()
+
+
+def prepare_trials(problem: Problem, method: Any, starts: Starts) -> Callable[[], Trials]:
+    """Check the method and trace the loss. The function returned compiles and runs the trials."""
+    task = make_task(
+        method,
+        problem.loss,
+        problem.args,
+        starts.space,
+        problem.goal,
+        problem.gtol,
+        problem.max_evals,
+    )
+    return lambda: Trials.of(
+        run_pools(task, starts.weights()), starts.space, problem.goal is not None
+    )

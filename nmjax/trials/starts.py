@@ -1,9 +1,10 @@
-"""Where trials begin."""
+"""Where trials begin: drawn by the problem's `init`, or given by the user."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from nmjax import checks
@@ -11,8 +12,18 @@ from nmjax.problem import Problem
 from nmjax.space import PyTree, Space, space_of
 from nmjax.staging import Program, stage
 
+DEFAULT_TRIALS = 100
 
-def draw_starts(problem: Problem, trials: int, seed: int = 0) -> PyTree:
+
+class Starts(NamedTuple):
+    """Starts that have been checked but not yet drawn, so that errors come before any compiling."""
+
+    space: Space
+    weights: Callable[[], np.ndarray]
+    """Returns one row of flat weights for each trial."""
+
+
+def draw_starts(problem: Problem, trials: int = DEFAULT_TRIALS, seed: int = 0) -> PyTree:
     """The starts that `run_trials` uses: params with a leading trial axis, as NumPy arrays.
 
     Start number i is `problem.init(jax.random.fold_in(jax.random.key(seed), i))`.
@@ -24,16 +35,27 @@ def draw_starts(problem: Problem, trials: int, seed: int = 0) -> PyTree:
         >>> jax.vmap(solve)(nmjax.draw_starts(problem, 200)).value.shape
         (200,)
     """
-    init = stage_init(problem)
-    return space_of(init.output).unravel(draw_weights(init, trials, seed))
+    space, weights = prepare_starts(problem, trials, seed, None)
+    return space.unravel(weights())
 
 
-def stage_init(problem: Problem) -> Program:
-    """Trace a function from a seed and a trial's number to its start."""
+def prepare_starts(problem: Problem, trials: int | None, seed: int, starts: PyTree) -> Starts:
+    """Check the arguments of `run_trials` that have these names."""
     if not isinstance(problem, Problem):
-        raise TypeError(f"`problem` must be a `nmjax.Problem`, such as `nmjax.problems.parity()`, not {problem!r}.")
+        raise TypeError(
+            f"`problem` must be a `nmjax.Problem`, such as `nmjax.problems.parity()`, "
+            f"not {problem!r}."
+        )
+    count = checks.whole_number("trials", DEFAULT_TRIALS if trials is None else trials, 1)
+    seed = checks.whole_number("seed", seed, 0, 2**32 - 1)
     number = jax.ShapeDtypeStruct((), np.uint32)
-    return stage(_start, (problem.init,), number, number)
+    init = None if problem.init is None else stage(_start, (problem.init,), number, number)
+    if starts is not None:
+        return _given(starts, trials, init)
+    if init is None:
+        raise ValueError("The problem has no `init`, so give `starts`.")
+    space = space_of(init.output)
+    return Starts(space, functools.cache(lambda: _draw(space, init, count, seed)))
 
 
 def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:
@@ -42,29 +64,39 @@ def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:
     return params
 
 
-def draw_weights(init: Program, trials: int, seed: int) -> np.ndarray:
-    """One row of flat weights for each trial."""
-    trials = checks.whole_number("trials", trials, 1)
-    seed = checks.whole_number("seed", seed, 0, 2**32 - 1)
-    space = space_of(init.output)
+def _draw(space: Space, init: Program, trials: int, seed: int) -> np.ndarray:
     # XLA may round differently at each width, so the width must not depend on the number of trials.
     width = int(np.clip(2**15 // space.size, 1, 512))
-    firsts = range(0, trials, width)
-    chunks = [_draw(space, init, np.uint32(seed), np.arange(i, i + width, dtype=np.uint32)) for i in firsts]
-    return np.concatenate(chunks)[:trials]
+    numbers = (
+        np.arange(first, first + width, dtype=np.uint32) for first in range(0, trials, width)
+    )
+    return np.concatenate([_draw_chunk(space, init, np.uint32(seed), chunk) for chunk in numbers])[
+        :trials
+    ]
 
 
 @jax.jit
-def _draw(space: Space, init: Program, seed: jax.Array, trials: jax.Array) -> jax.Array:
+def _draw_chunk(space: Space, init: Program, seed: jax.Array, trials: jax.Array) -> jax.Array:
     return jax.vmap(lambda trial: space.ravel(init(seed, trial)))(trials)
 
 
-def ravel_starts(starts: PyTree) -> tuple[Space, np.ndarray]:
-    """Read a user's starts: the space of one, and a row of flat weights for each."""
+def _given(starts: PyTree, trials: int | None, init: Program | None) -> Starts:
     stacked = space_of(starts, "starts")
-    counts = {shape[:1] for shape in stacked.shapes}
-    if len(counts) != 1 or () in counts:
-        raise ValueError(f"Every leaf of `starts` needs the same leading trial axis, but their shapes are {list(stacked.shapes)}.")
     space = Space(stacked.structure, tuple(shape[1:] for shape in stacked.shapes), stacked.dtypes)
-    columns = [np.asarray(leaf, space.dtype).reshape(len(leaf), -1) for leaf in jax.tree.leaves(starts)]
-    return space, np.concatenate(columns, axis=1)
+    counts = {shape[:1] for shape in stacked.shapes}
+    expected = space.shapes if init is None else space_of(init.output).shapes
+    if len(counts) != 1 or () in counts or space.shapes != expected:
+        like = "" if init is None else f", and then the shape that `init` gives: {list(expected)}"
+        raise ValueError(
+            f"Every leaf of `starts` needs the same leading trial axis{like}. "
+            f"They have shapes {list(stacked.shapes)}."
+        )
+    ((count,),) = counts
+    if trials not in (None, count):
+        raise ValueError(
+            f"`trials` is {trials}, but `starts` holds {count}. Give one or the other."
+        )
+    weights = np.hstack(
+        [np.asarray(leaf, space.dtype).reshape(count, -1) for leaf in jax.tree.leaves(starts)]
+    )
+    return Starts(space, lambda: weights)

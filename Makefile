@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.demo
+	$(VENV)/bin/nmjax compare parity --trials 1000
+
+test: $(VENV)/.test
+	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4
+
+lint: $(VENV)/.lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+bench: $(VENV)/.demo
+	$(VENV)/bin/python -m experiments.engine_speed
+	$(VENV)/bin/python -m experiments.interface_speed
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# Each stamp records an install, so that it is repeated only when the dependencies change.
+$(VENV)/.demo: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable '.[$*]'
+	@touch $@

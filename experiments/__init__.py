@@ -1,0 +1,1 @@
+"""Benchmarks. They call nmjax's public names alone."""

@@ -1,0 +1,113 @@
+"""The `nmjax` command."""
+
+import argparse
+import importlib.metadata
+import inspect
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+import jax
+import optax
+
+import nmjax
+
+_PROBLEMS: dict[str, Callable[[], nmjax.Problem]] = {
+    name: getattr(nmjax.problems, name) for name in nmjax.problems.__all__
+}
+
+# The name to type, the label in the table, what it is, and the method.
+_METHODS = {
+    "nmbbp": ("NMBBP", "nonmonotone Barzilai-Borwein steps", nmjax.nmbbp()),
+    "nmbpvs": ("NMBPVS", "nonmonotone steps from a local Lipschitz estimate", nmjax.nmbpvs()),
+    "nmbpm": ("NMBPM", "nonmonotone steps with momentum 0.9 and rate 0.1", nmjax.nmbpm()),
+    "adam": ("Adam", "optax.adam(0.1), not tuned to the problem", optax.adam(0.1)),
+    "rprop": ("Rprop", "optax.rprop(0.1), not tuned to the problem", optax.rprop(0.1)),
+    "optax-lbfgs": ("Optax L-BFGS", "optax.lbfgs(), with its own line search", optax.lbfgs()),
+}
+_DEFAULT_METHODS = ["nmbbp", "nmbpvs", "nmbpm"]
+
+
+def _catalogue() -> str:
+    problems = [
+        f"  {name:13}{inspect.cleandoc(make.__doc__ or name).splitlines()[0]}"
+        for name, make in _PROBLEMS.items()
+    ]
+    methods = [f"  {name:13}{description}" for name, (_, description, _) in _METHODS.items()]
+    example = "  nmjax compare sincos --methods nmbbp adam --trials 5000"
+    return "\n".join(["problems:", *problems, "", "methods:", *methods, "", "example:", example])
+
+
+def _method_names(text: str) -> list[str]:
+    names = text.lower().replace(",", " ").split()
+    if not names or not set(names) <= _METHODS.keys():
+        raise argparse.ArgumentTypeError(
+            f"unknown method in {text!r} (choose from {', '.join(_METHODS)})"
+        )
+    return names
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="nmjax", description=nmjax.__doc__)
+    parser.add_argument(
+        "--version", action="version", version=f"nmjax {importlib.metadata.version('nmjax')}"
+    )
+    compare = parser.add_subparsers(dest="command", required=True).add_parser(
+        "compare",
+        help="race methods on a problem and print which wins",
+        description="Train a problem's network with each method, from the same random starts,\n"
+        "and print which method spends the fewest evaluations per success.",
+        epilog=_catalogue(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    compare.add_argument(
+        "problem",
+        metavar="PROBLEM",
+        type=str.lower,
+        choices=_PROBLEMS,
+        help="one of the problems below",
+    )
+    compare.add_argument(
+        "--methods",
+        metavar="METHOD",
+        nargs="+",
+        type=_method_names,
+        default=[_DEFAULT_METHODS],
+        help=f"any of the methods below (default: {' '.join(_DEFAULT_METHODS)})",
+    )
+    compare.add_argument(
+        "--trials",
+        metavar="N",
+        type=int,
+        default=1000,
+        help="networks for each method (default: 1000)",
+    )
+    compare.add_argument(
+        "--seed", metavar="S", type=int, default=0, help="picks the starts (default: 0)"
+    )
+    compare.add_argument("--float64", action="store_true", help="train in float64, not float32")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    parser = _parser()
+    options = parser.parse_args(argv)
+    chosen = [_METHODS[name] for names in options.methods for name in names]
+    methods = {label: method for label, _, method in chosen}
+    began = time.perf_counter()
+    try:
+        with jax.enable_x64(options.float64 or jax.config.read("jax_enable_x64")):
+            problem = _PROBLEMS[options.problem]()
+            study = nmjax.compare(problem, methods, trials=options.trials, seed=options.seed)
+    except ValueError as error:
+        parser.error(str(error))
+    except KeyboardInterrupt:
+        return 130
+    seconds = time.perf_counter() - began
+    print(f"{options.problem}: {study}", flush=True)
+    print(
+        f"{options.trials * len(methods):,} networks in {seconds:.1f} s, compilation included.",
+        file=sys.stderr,
+    )
+    return 0

@@ -1,0 +1,1 @@
+"""Comparing methods: statistics and tables."""

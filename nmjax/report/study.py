@@ -1,0 +1,153 @@
+"""Race methods from the same starts, and show which wins."""
+
+import html
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import optax
+
+from nmjax.methods.method import rule_of
+from nmjax.methods.named import nmbbp, nmbpm, nmbpvs
+from nmjax.problem import Problem
+from nmjax.report.summary import summarize
+from nmjax.space import PyTree
+from nmjax.trials.run_trials import Trials, prepare_trials
+from nmjax.trials.starts import prepare_starts
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# What is printed: each column's heading and format.
+_COLUMNS = {
+    "success": ("success", "{:.1%}"),
+    "evals_min": ("min", "{:.0f}"),
+    "evals_mean": ("mean", "{:.1f}"),
+    "evals_max": ("max", "{:.0f}"),
+    "evals_std": ("std", "{:.1f}"),
+    "grads_mean": ("grads", "{:.1f}"),
+    "evals_per_success": ("evals/success", "{:.0f}"),
+    "value_median": ("median loss", "{:.4g}"),
+}
+_LEGEND = "min, mean, max, std: evaluations of the successful trials. grads: their mean gradients."
+
+
+class Study(Mapping[str, Trials]):
+    """Each method's trials, by its label. It prints as a table."""
+
+    def __init__(self, problem: Problem, trials: Mapping[str, Trials]) -> None:
+        self.problem = problem
+        self._trials = dict(trials)
+
+    def __getitem__(self, label: str) -> Trials:
+        return self._trials[label]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._trials)
+
+    def __len__(self) -> int:
+        return len(self._trials)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each method, and a column for each field of `Summary`."""
+        import pandas as pd  # noqa: PLC0415 (slow to import, and only needed here)
+
+        return pd.DataFrame([summarize(trials) for trials in self.values()], index=list(self))
+
+    @property
+    def winner(self) -> str:
+        """The method with the fewest evaluations per success; the first of them, in a tie.
+
+        With no goal, or if no trial met it, it is the method with the lowest median loss.
+        """
+        frame = self.to_frame()
+        return str(frame[self._criterion(frame)].idxmin())
+
+    def _criterion(self, frame: "pd.DataFrame") -> str:
+        return (
+            "evals_per_success"
+            if self.problem.goal is not None and frame["success"].any()
+            else "value_median"
+        )
+
+    def _verdict(self) -> str:
+        frame = self.to_frame()
+        criterion = self._criterion(frame)
+        scores = frame[criterion]
+        leaders = [str(label) for label in scores.index[scores == scores.min()]]
+        reason = (
+            "fewest evaluations per success"
+            if criterion == "evals_per_success"
+            else "lowest median loss"
+        )
+        verb = "wins" if len(leaders) == 1 else "tie"
+        score = _COLUMNS[criterion][1].format(scores.min())
+        return f"{' and '.join(leaders)} {verb}, with the {reason} ({score})."
+
+    def _title(self) -> str:
+        trials = len(next(iter(self.values())))
+        aim = (
+            "converging"
+            if self.problem.goal is None
+            else f"a loss of {self.problem.goal:g} or less"
+        )
+        budget = f"{self.problem.max_evals:,} evaluations"
+        return f"{trials:,} trials for each method. Success is {aim} within {budget}."
+
+    def _table(self) -> "pd.DataFrame":
+        frame = self.to_frame()
+        shown = {
+            heading: frame[name].map(form.format, na_action="ignore")
+            for name, (heading, form) in _COLUMNS.items()
+        }
+        return frame[[]].assign(**shown)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            [self._title(), self._table().to_string(na_rep="-"), f"{_LEGEND}\n{self._verdict()}"]
+        )
+
+    def _repr_html_(self) -> str:
+        title, legend, verdict = (
+            f"<p>{html.escape(line)}</p>" for line in (self._title(), _LEGEND, self._verdict())
+        )
+        table = self._table().to_html(na_rep="-")
+        # The classes stop notebooks from reading dollar signs in labels as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{table}{legend}{verdict}</div>'
+
+
+def compare(
+    problem: Problem,
+    methods: Mapping[str, optax.GradientTransformation] | None = None,
+    *,
+    trials: int | None = None,
+    seed: int = 0,
+    starts: PyTree = None,
+) -> Study:
+    """Run each method from the same starts.
+
+    Args:
+        problem: see `run_trials`, as also for `trials`, `seed` and `starts`.
+        methods: any Optax optimisers, by label. The default is our NMBBP, NMBPVS and NMBPM.
+
+    Example:
+        >>> import nmjax, optax
+        >>> methods = {"NMBBP": nmjax.nmbbp(), "SGD": optax.sgd(0.01)}
+        >>> study = nmjax.compare(nmjax.problems.sincos(), methods, trials=200)
+        >>> study.winner, len(study["SGD"])
+        ('NMBBP', 200)
+    """
+    if methods is None:
+        methods = {"NMBBP": nmbbp(), "NMBPVS": nmbpvs(), "NMBPM": nmbpm()}
+    if not isinstance(methods, Mapping) or not all(isinstance(label, str) for label in methods):
+        raise TypeError(
+            '`methods` must map labels to optimisers, as in `{"NMBBP": nmjax.nmbbp()}`.'
+        )
+    if not methods:
+        raise ValueError("`methods` is empty.")
+    for label, method in methods.items():
+        rule_of(method, f"methods[{label!r}]")
+    shared_starts = prepare_starts(problem, trials, seed, starts)
+    runs = {
+        label: prepare_trials(problem, method, shared_starts) for label, method in methods.items()
+    }
+    return Study(problem, {label: run() for label, run in runs.items()})

@@ -1,0 +1,49 @@
+"""The figures that describe one method's trials."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nmjax.trials.run_trials import Trials
+
+
+class Summary(NamedTuple):
+    """As in the paper, the statistics from `evals_min` to `grads_std` are of successes alone."""
+
+    trials: int
+    success: float
+    """As a fraction."""
+    evals_per_success: float
+    """All evaluations, those of failed trials too, over the number of successes."""
+    evals_min: float
+    evals_mean: float
+    evals_max: float
+    evals_std: float
+    grads_min: float
+    grads_mean: float
+    grads_max: float
+    grads_std: float
+    value_best: float
+    value_median: float
+
+
+def summarize(trials: Trials) -> Summary:
+    """With no success, the statistics of successes are NaN, and their cost is infinite."""
+    successes = int(trials.success.sum())
+    values = np.where(np.isfinite(trials.value), trials.value, np.inf)
+    return Summary(
+        len(trials),
+        successes / len(trials),
+        float(trials.num_evals.sum(dtype=np.int64)) / successes if successes else np.inf,
+        *_spread(trials.num_evals[trials.success]),
+        *_spread(trials.num_grads[trials.success]),
+        float(values.min()),
+        float(np.median(values)),
+    )
+
+
+def _spread(counts: np.ndarray) -> tuple[float, float, float, float]:
+    if not len(counts):
+        return np.nan, np.nan, np.nan, np.nan
+    deviation = float(counts.std(ddof=1)) if len(counts) > 1 else np.nan
+    return float(counts.min()), float(counts.mean()), float(counts.max()), deviation
