@@ -1,0 +1,274 @@
+"""What every method must do, on each driver that it has. A new method joins `METHODS`."""
+
+import functools
+import pickle
+import typing
+
+import chex
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+import nmjax
+from tests.helpers import bowl, optax_step, recording, train
+
+# Each entry is a factory and its keyword arguments.
+METHODS = {
+    "nmbbp": (nmjax.nmbbp, {}),
+    "nmbbp-adaptive": (nmjax.nmbbp, {"horizon": "adaptive"}),
+    "nmbpvs": (nmjax.nmbpvs, {"horizon": 5}),
+    "nmbpm": (nmjax.nmbpm, {"learning_rate": 1.0, "momentum": 0.8}),
+    "nonmonotone": (nmjax.nonmonotone, {"transform": optax.adam(0.1)}),
+}
+STEPS = 200
+
+
+@pytest.fixture(params=METHODS)
+def recipe(request):
+    return METHODS[request.param]
+
+
+@pytest.fixture
+def method(recipe):
+    factory, settings = recipe
+    return factory(**settings)
+
+
+@pytest.fixture
+def opt(method):
+    if not hasattr(method.rule, "as_optax"):
+        pytest.skip("this method has no Optax driver")
+    return method
+
+
+def nested(dtype):
+    return {
+        "layers": [(jnp.full((2, 3), 0.5, dtype), jnp.zeros(3, dtype))],
+        "scalar": jnp.asarray(-1, dtype),
+        "absent": None,
+        "empty": jnp.zeros((0, 2), dtype),
+    }
+
+
+def nested_bowl(params):
+    return bowl(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)]))
+
+
+def assert_at_minimum(params):
+    for leaf in jax.tree.leaves(params):
+        np.testing.assert_allclose(leaf, 1, atol=5e-3)
+
+
+def test_every_public_method_is_under_contract():
+    public = [getattr(nmjax, name) for name in nmjax.__all__]
+    factories = {
+        function
+        for function in public
+        if callable(function)
+        and typing.get_type_hints(function).get("return") is nmjax.methods.Method
+    }
+    assert factories == {factory for factory, _ in METHODS.values()}
+
+
+def test_is_compared_by_value(recipe, method):
+    factory, settings = recipe
+    assert isinstance(method, optax.GradientTransformationExtraArgs)
+    assert method == factory(**settings)
+    assert hash(method) == hash(factory(**settings))
+    assert method != nmjax.nmbbp(horizon=7)
+    if "transform" not in settings:  # Optax's own closures cannot be pickled
+        assert pickle.loads(pickle.dumps(method)) == method
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.usefixtures("x64", "strict")
+class TestNestedPytreesKeepTheirDtypes:
+    def test_update(self, opt, dtype):
+        params = nested(dtype)
+        state = opt.init(params)
+        value, grad = jax.value_and_grad(nested_bowl)(params)
+        updates, new = opt.update(grad, state, params, value=value, grad=grad, value_fn=nested_bowl)
+        chex.assert_trees_all_equal_shapes_and_dtypes((updates, new), (params, state))
+        assert {leaf.dtype for leaf in jax.tree.leaves(new) if leaf.dtype.kind == "f"} == {
+            np.dtype(dtype)
+        }
+        assert_at_minimum(train(opt, nested_bowl, params, STEPS))
+
+    def test_minimize(self, method, dtype):
+        result = nmjax.minimize(nested_bowl, nested(dtype), method, goal=1e-6)
+        chex.assert_trees_all_equal_shapes_and_dtypes(result.params, nested(dtype))
+        assert result.success
+        assert result.value.dtype == dtype
+        assert_at_minimum(result.params)
+
+    def test_run_trials(self, method, dtype):
+        def init(key):
+            return optax.tree.add(nested(dtype), optax.tree.random_like(key, nested(dtype)))
+
+        trials = nmjax.run_trials(nmjax.Problem(nested_bowl, init, goal=1e-6), method, trials=70)
+        chex.assert_trees_all_equal_shapes_and_dtypes(trials[0].params, nested(dtype))
+        assert trials.success.all()
+        assert trials.value.dtype == dtype
+        assert_at_minimum(trials.params)
+
+
+@pytest.mark.usefixtures("x64")
+def test_chain_and_inject_hyperparams_change_no_step(recipe, opt):
+    factory, settings = recipe
+    expected = train(opt, bowl, jnp.zeros(5), 8)
+    wrappers = optax.chain(optax.identity(), opt), optax.inject_hyperparams(factory)(**settings)
+    for wrapped in wrappers:
+        chex.assert_trees_all_close(train(wrapped, bowl, jnp.zeros(5), 8), expected, rtol=1e-9)
+
+
+@pytest.mark.usefixtures("x64")
+def test_drivers_agree_under_jit_and_vmap(method):
+    starts = jax.random.normal(jax.random.key(0), (3, 5))
+    limits = {"goal": 0.0, "max_evals": 12}
+    solve = functools.partial(nmjax.minimize, bowl, method=method, **limits)
+    expected = jax.tree.map(lambda *runs: jnp.stack(runs), *map(solve, starts))
+    results = [
+        jax.jit(jax.vmap(solve))(starts),
+        nmjax.run_trials(nmjax.Problem(bowl, None, **limits), method, starts=starts),
+    ]
+    for result in results:
+        chex.assert_trees_all_close(vars(result), vars(expected), rtol=1e-8)
+
+
+@pytest.mark.usefixtures("x64")
+def test_update_agrees_with_the_fast_path(opt):
+    """Inside a chain, the method is driven by its `update`, and counted from its state."""
+    start = jnp.array([30.0, -20.0, 5.0])
+    fast = nmjax.minimize(bowl, start, opt, goal=1.0)
+    chained = nmjax.minimize(bowl, start, optax.chain(opt), goal=1.0)
+    chex.assert_trees_all_close(chained, fast, rtol=1e-8)
+
+
+@pytest.mark.usefixtures("x64")
+def test_update_under_vmap(opt):
+    starts = jax.random.normal(jax.random.key(0), (3, 5))
+    run = jax.jit(lambda start: train(opt, bowl, start, 8))
+    chex.assert_trees_all_close(jax.vmap(run)(starts), jnp.stack([*map(run, starts)]), rtol=1e-8)
+
+
+def test_update_is_traced_once(opt):
+    chex.clear_trace_counter()
+    step = jax.jit(chex.assert_max_traces(optax_step(opt, bowl), n=1))
+    params, state = jnp.zeros(5), opt.init(jnp.zeros(5))
+    for _ in range(3):
+        params, state = step(params, state)
+    assert bowl(params) < bowl(jnp.zeros(5))
+
+
+def test_loss_is_traced_once_and_compiled_once(method, compiles_nothing):
+    traces = []
+
+    def loss(w):
+        traces.append(None)
+        return bowl(w)
+
+    def run():
+        nmjax.minimize(loss, start, method)
+        nmjax.run_trials(nmjax.Problem(loss, lambda key: jax.random.normal(key, (5,))), method)
+
+    start = jnp.zeros(5)
+    run()
+    assert len(traces) == 2
+    with compiles_nothing():
+        run()
+
+
+@pytest.mark.parametrize("max_evals", [1, 2, 13])
+def test_counts_are_the_calls_made_and_the_value_is_at_the_params(method, max_evals):
+    seen, start = [], jnp.array([30.0, -20.0, 5.0])
+    result = nmjax.minimize(recording(bowl, seen), start, method, goal=-1, max_evals=max_evals)
+    jax.effects_barrier()
+    assert result.num_evals == len(seen) == max_evals
+    assert result.status == nmjax.Status.MAX_EVALS
+    assert result.value == pytest.approx(bowl(result.params), rel=1e-6)
+    assert bowl(result.params) <= bowl(start)
+
+
+def test_nan_is_never_a_success(method):
+    starts = jnp.array([[jnp.nan, 0.0], [0.0, 0.0], [jnp.inf, 0.0]])
+    for goal in (None, 1e-3):
+        trials = nmjax.run_trials(nmjax.Problem(bowl, None, goal=goal), method, starts=starts)
+        assert not trials.success[[0, 2]].any()
+        assert [*trials.status[[0, 2]], *trials.num_evals[[0, 2]]] == [
+            *[nmjax.Status.NON_FINITE] * 2,
+            *[1] * 2,
+        ]
+        assert trials.value[1] <= 1e-3
+
+
+@pytest.mark.parametrize("missing", ["value", "grad", "value_fn"])
+def test_a_missing_argument_shows_the_right_call(opt, missing):
+    params = jnp.zeros(2)
+    arguments = {"value": bowl(params), "grad": params, "value_fn": bowl}
+    del arguments[missing]
+    with pytest.raises(TypeError, match=f"missing `{missing}`") as error:
+        opt.update(params, opt.init(params), params, **arguments)
+    assert "opt.update(grad, state, params, value=value, grad=grad, value_fn=loss)" in str(
+        error.value
+    )
+
+
+X = np.linspace(-2, 2, 24, dtype=np.float32)[:, None]
+Y = 3 * np.tanh(X) + 2
+
+
+def with_variant(opt, variant, frozen):
+    return {
+        "plain": opt,
+        "frozen": optax.chain(optax.freeze(frozen), opt),
+        "clipped": optax.chain(optax.clip_by_global_norm(1.0), opt),
+    }[variant]
+
+
+@pytest.mark.parametrize("variant", ["plain", "frozen", "clipped"])
+class TestModelsTrain:
+    def test_equinox(self, opt, variant):
+        model = eqx.nn.MLP(1, 1, 8, 1, activation=jnp.tanh, key=jax.random.key(0))
+        params, static = eqx.partition(model, eqx.is_inexact_array)
+
+        def loss(params):
+            return jnp.mean((jax.vmap(eqx.combine(params, static))(X) - Y) ** 2)
+
+        # An Equinox model is callable, so Optax would take a mask of that type for a function.
+        def frozen(params):
+            mask = jax.tree.map(lambda _: False, params)
+            return eqx.tree_at(lambda mask: mask.layers[0].weight, mask, True)
+
+        trained = train(with_variant(opt, variant, frozen), loss, params, STEPS)
+        assert loss(trained) < 0.02 * loss(params)
+        is_unchanged = np.array_equal(trained.layers[0].weight, params.layers[0].weight)
+        assert is_unchanged == (variant == "frozen")
+
+    def test_flax_nnx(self, opt, variant):
+        rngs = nnx.Rngs(0)
+        model = nnx.Sequential(nnx.Linear(1, 8, rngs=rngs), jnp.tanh, nnx.Linear(8, 1, rngs=rngs))
+        kernel = np.array(model.layers[0].kernel[...])
+
+        def frozen(params):
+            return jax.tree.map(lambda leaf: leaf.shape == kernel.shape, params)
+
+        optimizer = nnx.Optimizer(model, with_variant(opt, variant, frozen), wrt=nnx.Param)
+
+        @nnx.jit
+        def step(model, optimizer):
+            graph, params = nnx.split(model)
+
+            def loss(params):
+                return jnp.mean((nnx.merge(graph, params)(X) - Y) ** 2)
+
+            value, grad = jax.value_and_grad(loss)(params)
+            optimizer.update(model, grad, value=value, grad=grad, value_fn=loss)
+            return value
+
+        values = [step(model, optimizer) for _ in range(STEPS)]
+        assert min(values[-10:]) < 0.02 * values[0]
+        assert np.array_equal(model.layers[0].kernel[...], kernel) == (variant == "frozen")

@@ -1,0 +1,125 @@
+"""Methods that nmjax has never seen run on its drivers, with no change to them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+
+import nmjax
+from nmjax.methods import BarzilaiBorwein, LineRule, Method, Reply, Verdict
+from tests.helpers import bowl, train
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+@pytest.fixture(params=["minimize", "run_trials"])
+def solve(request):
+    def with_driver(loss, start, method, args=(), **limits):
+        if request.param == "minimize":
+            return nmjax.minimize(loss, start, method, args=args, **limits)
+        starts = jax.tree.map(lambda leaf: jnp.stack([leaf] * 70), start)
+        return nmjax.run_trials(nmjax.Problem(loss, None, args, **limits), method, starts=starts)[
+            69
+        ]
+
+    return with_driver
+
+
+class Newton(NamedTuple):
+    needs: tuple = ("grad", "hessian")
+
+    def init(self, weights, space):
+        return None
+
+    def step(self, state, seen):
+        return state, Reply(seen.weights - jnp.linalg.solve(seen.hessian, seen.grad))
+
+
+class GaussNewton(Newton):
+    def step(self, state, seen):
+        return state, Reply(seen.weights - jnp.linalg.lstsq(seen.jacobian, seen.residuals)[0])
+
+
+GAUSS_NEWTON = Method.of(GaussNewton(("residuals", "jacobian")))
+
+
+def test_a_rule_can_need_the_hessian(solve):
+    result = solve(bowl, jnp.zeros(4), Method.of(Newton()), goal=1e-20)
+    assert (result.success, result.num_evals) == (True, 2)
+
+
+def test_a_rule_can_need_residuals(solve):
+    t = np.linspace(0, 2, 15)
+    y = 3 * np.exp(-t) + 0.05 * np.cos(9 * t)
+
+    def residuals(p, t, y):
+        return p[0] * jnp.exp(-p[1] * t) - y
+
+    result = solve(nmjax.SumOfSquares(residuals), jnp.array([2.0, 0.5]), GAUSS_NEWTON, (t, y))
+    expected = scipy.optimize.least_squares(residuals, [2.0, 0.5], args=(t, y), xtol=1e-14)
+    assert result.success
+    np.testing.assert_allclose(result.params, expected.x, rtol=1e-6)
+
+
+def test_an_mlp_has_residuals():
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    problem = nmjax.mlp_problem(x, 500 * x @ [[1, 2], [3, -4]], hidden=(), goal=1e-12)
+    assert (nmjax.run_trials(problem, GAUSS_NEWTON, trials=3).num_evals == 2).all()
+
+
+def test_what_a_rule_lacks_is_explained():
+    with pytest.raises(TypeError, match="SumOfSquares"):
+        nmjax.minimize(bowl, jnp.zeros(2), GAUSS_NEWTON)
+    with pytest.raises(TypeError, match="no Optax `init`"):
+        GAUSS_NEWTON.init(jnp.zeros(2))
+
+
+class Counter(NamedTuple):
+    """Steps by 1, calls every third point an iterate, and stops itself at the eighth."""
+
+    needs: tuple = ()
+
+    def init(self, weights, space):
+        return jnp.int32(0)
+
+    def step(self, count, seen):
+        status = jnp.where(count == 7, int(nmjax.Status.STALLED), 0)
+        return count + 1, Reply(seen.weights + 1, count % 3 == 0, num_grads=0, status=status)
+
+    def info(self, count):
+        return {"seen": count}
+
+
+def test_a_rule_marks_iterates_stops_itself_and_reports(solve):
+    result = solve(lambda w: (w - 4.1) ** 2, jnp.zeros(()), Method.of(Counter()), goal=0.1)
+    assert result.status == nmjax.Status.STALLED
+    assert result.params == 3  # 4 meets the goal, but is not an iterate
+    assert (result.num_evals, result.num_grads, result.num_steps) == (8, 0, 2)
+    assert result.info == {"seen": 8}
+
+
+class Bisection(NamedTuple):
+    """Halves the step until the slope at its end still points downhill."""
+
+    needs: tuple = ("grad",)
+
+    def init(self, weights):
+        return None
+
+    def begin(self, state, line, last):
+        return state, line
+
+    def judge(self, state, line, seen):
+        retry = line._replace(step_size=line.step_size / 2)
+        return state, Verdict(seen.grad @ line.direction <= 0, line.step_size < 1e-9, retry)
+
+
+def test_a_new_search_fits_an_old_direction_on_every_driver(solve):
+    method = Method.of(LineRule(BarzilaiBorwein(10.0), Bisection()))
+    result = solve(bowl, jnp.zeros(4), method, goal=1e-4)
+    assert result.success
+    assert result.num_grads == result.num_evals > result.num_steps + 1
+    np.testing.assert_allclose(train(method, bowl, jnp.zeros(4), result.num_steps), result.params)

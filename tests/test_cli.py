@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import pytest
+
+import nmjax
+from nmjax.cli import main
+
+
+def test_prints_the_study(capsys):
+    assert (
+        main(["compare", "xor", "--methods", "NMBBP,nmbpm", "--trials", "70", "--seed", "4"]) == 0
+    )
+    methods = {"NMBBP": nmjax.nmbbp(), "NMBPM": nmjax.nmbpm()}
+    assert (
+        str(nmjax.compare(nmjax.problems.xor(), methods, trials=70, seed=4))
+        in capsys.readouterr().out
+    )
+
+
+def test_runs_as_a_program(tmp_path):
+    command = [sys.executable, "-m", "nmjax", "compare", "parity", "--float64"]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "1,000 trials" in output
+    assert " wins, with the fewest evaluations per success" in output
+
+
+def test_help_lists_problems_and_methods(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["compare", "--help"])
+    assert {"parity", "sincos", "xor", "nmbbp", "adam"} <= set(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nope"], "parity"),
+        (["xor", "--methods", "nope"], "nmbbp"),
+        (["xor", "--trials", "0"], "`trials`"),
+        (["xor", "--seed", "-1"], "`seed`"),
+    ],
+)
+def test_bad_arguments(arguments, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["compare", *arguments])
+    assert message in capsys.readouterr().err.splitlines()[-1]

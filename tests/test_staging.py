@@ -1,0 +1,100 @@
+"""Users' code is compiled once, and never run stale."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import nmjax
+from tests.helpers import optax_step
+
+TARGET = None
+
+
+def reads_a_global(w):
+    return jnp.sum((w - TARGET) ** 2)
+
+
+class CallablePytree(NamedTuple):
+    weight: float
+
+    def __call__(self, w):
+        return self.weight * reads_a_global(w)
+
+
+def by_minimize(loss):
+    return nmjax.minimize(loss, jnp.zeros(2)).params
+
+
+def by_run_trials(loss):
+    return nmjax.run_trials(nmjax.Problem(loss, lambda key: jnp.zeros(2)), trials=2).best.params
+
+
+def by_update(loss):
+    opt = nmjax.nonmonotone(optax.sgd(4.0))
+    return optax_step(opt, loss)(jnp.zeros(2), opt.init(jnp.zeros(2)))[0]
+
+
+@pytest.mark.parametrize("solve", [by_minimize, by_run_trials, by_update])
+@pytest.mark.parametrize("loss", [reads_a_global, CallablePytree(1.0)])
+def test_a_loss_sees_a_changed_global(solve, loss, monkeypatch):
+    array = np.array([1.0, 2.0])
+    for target in (1.0, 1.001, 3, array, jnp.array([-1.0, 4.0])):
+        monkeypatch.setitem(globals(), "TARGET", target)
+        np.testing.assert_allclose(solve(loss), np.broadcast_to(target, 2), atol=1e-4)
+    monkeypatch.setitem(globals(), "TARGET", array)
+    array += 5
+    np.testing.assert_allclose(solve(loss), [6, 7], atol=1e-4)
+
+
+@pytest.mark.parametrize("solve", [by_minimize, by_run_trials])
+def test_constants_inside_nested_functions_are_told_apart(solve):
+    def make_loss(target):
+        return jax.jit(lambda w: jnp.sum((w - target) ** 2))
+
+    for target in (np.array([1.0, 2.0]), np.array([3.0, 4.0])):
+        np.testing.assert_allclose(solve(make_loss(target)), target, atol=1e-4)
+
+
+def test_a_custom_derivative_sees_a_changed_global(monkeypatch):
+    @jax.custom_jvp
+    def loss(w):
+        return w
+
+    loss.defjvp(lambda primals, tangents: (primals[0], TARGET * tangents[0]))
+    for slope in (1.0, 2.0):
+        monkeypatch.setitem(globals(), "TARGET", slope)
+        assert nmjax.minimize(loss, 0.0, optax.sgd(1.0), max_evals=2).params == -slope
+
+
+def test_init_activation_and_optimiser_see_a_changed_global(monkeypatch):
+    x = np.ones((1, 1))
+    network = nmjax.mlp_problem(x, x, (), output=lambda z: 0 * z + TARGET, max_evals=1)
+    shift = optax.stateless(lambda grad, params: 0 * grad - TARGET)
+    slope = nmjax.Problem(lambda w: w, lambda key: 10 * TARGET, max_evals=2)
+    for target in (2.0, 3.0):
+        monkeypatch.setitem(globals(), "TARGET", target)
+        best = nmjax.run_trials(network, trials=1).best
+        assert best.value == (target - 1) ** 2
+        assert network.predict(best.params, x) == target
+        assert nmjax.run_trials(slope, shift, trials=1).best.params == 9 * target
+
+
+def test_new_numbers_compile_nothing(compiles_nothing):
+    def run(seed, horizon, rate, trials):
+        x, y = np.random.default_rng(seed).normal(size=(2, 9, 2))
+        problem = nmjax.mlp_problem(x, rate * y, 3, goal=rate, max_evals=20 + seed)
+        nmjax.run_trials(problem, nmjax.nmbpm(rate, horizon=horizon), trials=trials, seed=seed)
+        closure = nmjax.Problem(
+            lambda w: jnp.sum(jax.nn.relu(w - x) ** 2), lambda key: jax.random.normal(key, x.shape)
+        )
+        nmjax.run_trials(closure, nmjax.nmbbp(initial_rate=rate), trials=trials)
+
+    run(seed=0, horizon=10, rate=0.1, trials=100)
+    with compiles_nothing():
+        run(seed=1, horizon=3, rate=0.2, trials=300)
+    with pytest.raises(AssertionError), compiles_nothing():
+        run(seed=1, horizon="adaptive", rate=0.2, trials=300)

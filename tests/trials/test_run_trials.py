@@ -1,0 +1,145 @@
+import dataclasses
+import functools
+import pickle
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import nmjax
+from nmjax.solve.run import advance_run, make_task, start_run
+from nmjax.space import space_of
+from nmjax.staging import stage
+from nmjax.trials import host
+from nmjax.trials.plan import Plan, make_plan
+from nmjax.trials.pool import advance_pool, empty_pool
+from tests.helpers import bowl
+
+PARITY = nmjax.problems.parity()
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize(
+    "plan",
+    [
+        Plan(lanes=64, lanes_last=True, ticks=8, capacity=128, platform="cpu"),
+        Plan(lanes=8, lanes_last=False, ticks=2, capacity=32, platform="cpu"),
+        Plan(lanes=1, lanes_last=False, ticks=1, capacity=4, platform="cpu"),
+        make_plan("gpu", trials=301, num_weights=11, size=16),
+    ],
+)
+def test_every_plan_gives_each_trial_its_own_run(plan, monkeypatch):
+    """The goal is loose, so trials end at different times and lanes are refilled out of step."""
+    monkeypatch.setattr(host, "make_plan", lambda *_: plan)
+    problem = nmjax.problems.parity(goal=2.05, max_evals=12)
+    trials = nmjax.run_trials(problem, trials=301)
+    solve = functools.partial(nmjax.minimize, args=problem.args, goal=2.05, max_evals=12)
+    expected = jax.vmap(lambda w: solve(problem.loss, w))(nmjax.draw_starts(problem, 301))
+    assert len(set(trials.num_evals)) > 5
+    chex.assert_trees_all_close(vars(trials), vars(expected), rtol=1e-6)
+
+
+def test_results_describe_their_params():
+    trials = nmjax.run_trials(PARITY, trials=20_000)
+    x, y = PARITY.args
+    values = np.sum((PARITY.predict(trials.params, x) - y) ** 2, axis=(1, 2))
+    won = trials.success
+    np.testing.assert_allclose(trials.value[won], values[won], rtol=1e-2, atol=1e-4)
+    np.testing.assert_array_equal(won, trials.value <= 0.01)
+    assert trials.num_evals.max() == 1000
+    assert trials.best.value == trials.value.min()
+    assert len(trials[won]) == won.sum()
+    assert f"{won.sum():,} goal_met" in repr(trials)
+
+
+def test_the_same_call_gives_the_same_bits():
+    first, second = (nmjax.run_trials(PARITY, trials=1000, seed=3) for _ in range(2))
+    chex.assert_trees_all_equal(first, second, pickle.loads(pickle.dumps(first)))
+
+
+def test_a_start_depends_on_the_seed_and_its_number_alone():
+    few, many = nmjax.draw_starts(PARITY, 3, seed=7), nmjax.draw_starts(PARITY, 1500, seed=7)
+    chex.assert_trees_all_equal(few, jax.tree.map(lambda leaf: leaf[:3], many))
+    expected = PARITY.init(jax.random.fold_in(jax.random.key(7), 1400))
+    chex.assert_trees_all_close(jax.tree.map(lambda leaf: leaf[1400], many), expected, atol=1e-6)
+    assert not np.isin(nmjax.draw_starts(PARITY, 3, seed=8)[0][0], many[0][0]).any()
+    unmoved = nmjax.run_trials(dataclasses.replace(PARITY, max_evals=1), trials=3, seed=7)
+    chex.assert_trees_all_equal(unmoved.params, few)
+
+
+def test_one_nan_start_leaves_the_others_alone():
+    starts = nmjax.draw_starts(PARITY, 200)
+    clean = nmjax.run_trials(PARITY, starts=starts)
+    starts[0][0][17] = np.nan
+    spoilt = nmjax.run_trials(PARITY, starts=starts)
+    others = np.arange(200) != 17
+    chex.assert_trees_all_equal(spoilt[others], clean[others])
+    assert spoilt.status[17] == nmjax.Status.NON_FINITE
+    assert spoilt.best.success
+    with pytest.raises(ValueError, match="no best trial"):
+        _ = spoilt[~others].best
+
+
+def test_idle_lanes_stay_inside_the_domain():
+    seen = []
+
+    def loss(w):
+        jax.debug.callback(seen.append, w)
+        return (w - 5) ** 2
+
+    nmjax.run_trials(nmjax.Problem(loss, None, goal=0.5), starts=np.array([4.0, 5.5, 7.0]))
+    assert 4 <= min(seen) <= max(seen) <= 7
+
+
+def test_a_loss_with_linear_algebra_does_not_deadlock():
+    def loss(w):
+        return jnp.sum((jnp.linalg.cholesky(w @ w.T + jnp.eye(40)) - 2 * jnp.eye(40)) ** 2)
+
+    problem = nmjax.Problem(loss, lambda key: jax.random.normal(key, (40, 40)) / 6, goal=0.1)
+    assert nmjax.run_trials(problem, trials=64).success.all()
+
+
+def test_settings_of_the_calling_thread_reach_the_workers():
+    with jax.enable_x64():
+        trials = nmjax.run_trials(PARITY, trials=200)
+    assert trials.value.dtype == trials.best.params[0][0].dtype == np.float64
+    assert nmjax.run_trials(PARITY, trials=200).value.dtype == np.float32
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_engine_lowers_for_accelerators_at_full_precision(platform):
+    problem = nmjax.mlp_problem(np.eye(6), np.eye(6))
+    space = space_of(jax.eval_shape(problem.init, jax.random.key(0)))
+    task = make_task(None, problem.loss, problem.args, space, 0.1, None, 100)
+    start = stage(start_run, (task,), space.weights)
+    advance = stage(advance_run, (task,), start.output)
+    plan = make_plan(platform, trials=500, num_weights=space.size, size=1000)
+    starts = np.zeros((plan.capacity, space.size), np.float32)
+    engine = jax.export.export(jax.jit(functools.partial(advance_pool, plan)), platforms=[platform])
+    text = engine(start, advance, empty_pool(plan, start.output), starts, 1, 1).mlir_module()
+    assert text.count("stablehlo.dot_general") == text.count("[HIGHEST, HIGHEST]") > 0
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"problem": nmjax.problems.parity}, "problem"),
+        ({"problem": nmjax.Problem(lambda w: w, lambda key: np.zeros(2))}, "loss"),
+        ({"problem": nmjax.Problem(bowl, lambda key: np.arange(2))}, r"init\(key\)"),
+        ({"problem": nmjax.Problem(bowl, None)}, "starts"),
+        ({"method": nmjax.nmbbp}, "method"),
+        ({"trials": 0}, "trials"),
+        ({"trials": 1.5}, "trials"),
+        ({"seed": -1}, "seed"),
+        ({"seed": 2**32}, "seed"),
+        ({"starts": [(np.zeros((3, 2)), np.zeros(2)), (np.zeros((2, 1)), np.zeros(1))]}, "starts"),
+        ({"problem": nmjax.Problem(bowl, None), "starts": [np.zeros(2), np.zeros(3)]}, "starts"),
+        ({"problem": nmjax.Problem(bowl, None), "starts": np.zeros((0, 2))}, "starts"),
+        ({"problem": nmjax.Problem(bowl, None), "starts": np.zeros((3, 2)), "trials": 4}, "trials"),
+    ],
+)
+def test_bad_input_is_named_before_anything_is_compiled(change, name, compiles_nothing):
+    with compiles_nothing(), pytest.raises((TypeError, ValueError), match=f"`{name}`"):
+        nmjax.run_trials(**{"problem": PARITY} | change)
