@@ -82,11 +82,14 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
     call = _Call(function, structure, tuple(None if _is_data(leaf) else leaf for leaf in leaves))
     if _is_sealed((function, bound)):
         traced = _sealed.trace(call, data, examples)
+        closed, output = traced.jaxpr, traced.out_tree
     else:
-        traced = jax.jit(lambda *args: _apply(call, *args)).trace(data, examples)
-    closed = traced.jaxpr
+        # A new function object, which none of JAX's caches has seen.
+        afresh = jax.make_jaxpr(lambda *args: _apply(call, *args), return_shape=True)
+        closed, shapes = afresh(data, examples)
+        output = jax.tree.structure(shapes)
     data = [*closed.consts, *data]
-    return Program(Code(closed.jaxpr, _fingerprint(closed.jaxpr), traced.out_tree, len(data)), data)
+    return Program(Code(closed.jaxpr, _fingerprint(closed.jaxpr), output, len(data)), data)
 
 
 def run_staged(function: Callable[..., PyTree], bound: tuple[Any, ...], *args: PyTree) -> PyTree:

@@ -8,7 +8,7 @@ from experiments.textbook import textbook_nmbbp
 
 @pytest.mark.usefixtures("x64")
 def test_the_textbook_baseline_does_the_same_work_as_the_engine():
-    problem = nmjax.problems.sincos(goal=3.0, max_evals=25)
+    problem = nmjax.problems.sincos(goal=2.0, max_evals=25)
     starts = nmjax.draw_starts(problem, 50)
     textbook = jax.vmap(lambda params: textbook_nmbbp(problem, params))(starts)
     trials = nmjax.run_trials(problem, nmjax.nmbbp(), starts=starts)

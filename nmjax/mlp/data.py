@@ -59,13 +59,17 @@ def read_labels(name: str, labels: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Scaling(NamedTuple):
-    """Maps each column to `(column - centre) / scale`."""
+    """Maps each column to `(column - centre) / scale`.
+
+    A constant column has a scale of 0. It maps to 0, so that a network ignores it as an input and
+    predicts it exactly as a target.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
 
     def apply(self, table: Any) -> Any:
-        return (table - self.centre[None]) / self.scale[None]
+        return (table - self.centre[None]) / np.where(self.scale > 0, self.scale, np.inf)[None]
 
     def undo(self, table: Any) -> Any:
         return table * self.scale[None] + self.centre[None]
@@ -75,7 +79,7 @@ def column_scaling(table: np.ndarray, standardize: bool) -> Scaling:
     """To a mean of 0 and a standard deviation of 1, or else the scaling that changes nothing."""
     if not standardize:
         return Scaling(np.zeros(table.shape[1]), np.ones(table.shape[1]))
-    return Scaling(table.mean(axis=0), np.where(varies(table), table.std(axis=0), 1))
+    return Scaling(table.mean(axis=0), np.where(varies(table), table.std(axis=0), 0))
 
 
 def varies(table: np.ndarray) -> np.ndarray:

@@ -179,7 +179,7 @@ def mlp_problem(
 
 def _loss_unit(targets: Scaling) -> float:
     """The variance of the targets, which is the mean squared error of predicting their mean."""
-    unit = float(np.mean(targets.scale**2))
+    unit = float(np.mean(targets.scale**2)) if targets.scale.any() else 1.0
     if not jax.config.read("jax_enable_x64") and not 1e-28 < unit < 1e28:
         raise ValueError(
             f"`y` varies by about {unit**0.5:.0e}, so float32 cannot hold its squared errors. "

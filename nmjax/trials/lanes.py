@@ -24,7 +24,6 @@ _ELEMENTWISE = {
     *("and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge", "select_n"),
 }
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-_SHORT_SUM = 4  # up to this many terms, a broadcast sum beats a call to the matrix library
 
 
 class _Value(NamedTuple):
@@ -120,8 +119,11 @@ def _broadcast(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 def _dot(left: _Value, right: _Value, params: dict[str, Any], dtype: Any, lanes: int) -> jax.Array:
     summed, batch = params["dimension_numbers"]
-    is_short = math.prod(left.array.shape[axis] for axis in summed[0]) <= _SHORT_SUM
-    if is_short or batch[0] or (left.has_lanes and right.has_lanes):
+    terms = math.prod(left.array.shape[axis] for axis in summed[0])
+    data = right.array if left.has_lanes else left.array
+    # Measured: below these sizes, calling the matrix library costs more than it saves.
+    is_small = terms <= 4 or (terms <= 32 and data.size <= 100)
+    if is_small or batch[0] or (left.has_lanes and right.has_lanes):
         return _broadcast_dot(
             _spread(left, lanes).astype(dtype), _spread(right, lanes).astype(dtype), (summed, batch)
         )

@@ -22,7 +22,7 @@ METHODS = {
     "nmbbp-adaptive": (nmjax.nmbbp, {"horizon": "adaptive"}),
     "nmbpvs": (nmjax.nmbpvs, {"horizon": 5}),
     "nmbpm": (nmjax.nmbpm, {"learning_rate": 1.0, "momentum": 0.8}),
-    "nonmonotone": (nmjax.nonmonotone, {"transform": optax.adam(0.1)}),
+    "nonmonotone": (nmjax.nonmonotone, {"transform": optax.sgd(0.1, momentum=0.8)}),
 }
 STEPS = 200
 
@@ -189,7 +189,7 @@ def test_counts_are_the_calls_made_and_the_value_is_at_the_params(method, max_ev
     jax.effects_barrier()
     assert result.num_evals == len(seen) == max_evals
     assert result.status == nmjax.Status.MAX_EVALS
-    assert result.value == pytest.approx(bowl(result.params), rel=1e-6)
+    assert result.value == pytest.approx(float(bowl(result.params)), rel=1e-6)
     assert bowl(result.params) <= bowl(start)
 
 

@@ -79,3 +79,9 @@ def test_divergence_ends_the_run_and_keeps_the_best_point():
     result = nmjax.minimize(rosenbrock, jnp.array([-1.2, 1.0]), optax.sgd(1.0))
     assert (result.status, result.success) == (nmjax.Status.NON_FINITE, False)
     np.testing.assert_array_equal(result.params, [-1.2, 1.0])
+
+
+def test_the_search_rescues_a_rate_that_is_far_too_high():
+    problem, adam = nmjax.problems.sincos(), optax.adam(3.0)
+    study = nmjax.compare(problem, {"alone": adam, "searched": nmjax.nonmonotone(adam)})
+    assert study["searched"].success.mean() > study["alone"].success.mean() + 0.2

@@ -21,7 +21,7 @@ from tests.helpers import bowl, optax_step, rosenbrock, train
 def test_a_method_takes_the_steps_of_its_chain(method, direction):
     chain = optax.chain(direction, optax.scale(-1), nmjax.scale_by_nonmonotone_linesearch())
     start = jnp.array([-1.2, 1.0])
-    ours, chained = (nmjax.minimize(rosenbrock, start, m, goal=3.5) for m in (method, chain))
+    ours, chained = (nmjax.minimize(rosenbrock, start, m, goal=1.8) for m in (method, chain))
     assert ours.num_evals > ours.num_grads > 2
     chex.assert_trees_all_close(chained, ours, rtol=1e-7)
 

@@ -46,7 +46,7 @@ def test_constant_columns_and_a_single_row():
 
 
 def test_a_constant_target_does_not_outweigh_small_ones():
-    problem, trials = fit(X, np.c_[1e-6 * Y, np.zeros(40)], goal=1e-15)
+    _, trials = fit(X, np.c_[1e-6 * Y, np.zeros(40)], goal=1e-15)
     assert trials.success.all()
 
 
