@@ -35,7 +35,7 @@ class Code:
 
     def abstract(self) -> "Program":
         """A program with shapes in place of data, to trace or compile ahead of time."""
-        return Program(self, _shapes([*self.jaxpr.constvars, *self.jaxpr.invars][: self.num_data]))
+        return Program(self, _shapes(self.jaxpr.invars[: self.num_data]))
 
 
 @jax.tree_util.register_dataclass
@@ -48,10 +48,7 @@ class Program:
 
     def __call__(self, *args: PyTree) -> PyTree:
         """Apply it to arguments of the shapes and dtypes that it was staged with."""
-        jaxpr, count = self.code.jaxpr, len(self.code.jaxpr.constvars)
-        outputs = jax.core.eval_jaxpr(
-            jaxpr, self.data[:count], *self.data[count:], *jax.tree.leaves(args)
-        )
+        outputs = jax.core.eval_jaxpr(self.code.jaxpr, [], *self.data, *jax.tree.leaves(args))
         return self.code.output_structure.unflatten(outputs)
 
     @property
@@ -88,8 +85,10 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
         afresh = jax.make_jaxpr(lambda *args: _apply(call, *args), return_shape=True)
         closed, shapes = afresh(data, examples)
         output = jax.tree.structure(shapes)
-    data = [*closed.consts, *data]
-    return Program(Code(closed.jaxpr, _fingerprint(closed.jaxpr), output, len(data)), data)
+    jaxpr, data = closed.jaxpr, [*closed.consts, *data]
+    if closed.consts:
+        jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+    return Program(Code(jaxpr, _fingerprint(jaxpr), output, len(data)), data)
 
 
 def run_staged(function: Callable[..., PyTree], bound: tuple[Any, ...], *args: PyTree) -> PyTree:
@@ -159,12 +158,11 @@ def _fingerprint(thing: Any) -> Hashable:
 
     The printed jaxpr would not do: it leaves out the constants of nested functions.
     """
-    if isinstance(thing, core.ClosedJaxpr):
-        return _fingerprint(thing.jaxpr), tuple(map(_contents, thing.consts))
-    if isinstance(thing, core.Jaxpr):
-        if thing not in _fingerprints:
-            _fingerprints[thing] = _Fingerprint(_describe(thing))
-        return _fingerprints[thing]
+    if isinstance(thing, core.Jaxpr | core.ClosedJaxpr):  # one class in newer releases of JAX
+        jaxpr = getattr(thing, "jaxpr", thing)
+        if jaxpr not in _fingerprints:
+            _fingerprints[jaxpr] = _Fingerprint(_describe(jaxpr))
+        return _fingerprints[jaxpr], tuple(map(_contents, getattr(thing, "consts", ())))
     if isinstance(thing, tuple | list):
         return tuple(map(_fingerprint, thing))
     if isinstance(thing, np.ndarray):
