@@ -1,4 +1,4 @@
-"""Compile users' functions once, without ever running a stale copy.
+"""Compile users' functions once, and still see the globals that they read change.
 
 `jax.jit` remembers a function by its identity. It therefore recompiles a closure that is built
 anew, and silently keeps the old answer when a global changes. `stage` traces the function on every
@@ -8,6 +8,7 @@ globals, and skip the tracing.
 """
 
 import dataclasses
+import inspect
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -122,19 +123,16 @@ def _is_data(leaf: Any) -> bool:
 
 def _is_sealed(thing: Any) -> bool:
     """Whether `thing` holds no code but nmjax's own."""
-    if isinstance(
-        thing, Program | Space | str | int | float | jax.Array | np.ndarray | np.generic | None
-    ):
+    if isinstance(thing, _INERT):
         return True
-    if type(thing) not in (tuple, list) and not str(getattr(thing, "__module__", "")).startswith(
-        "nmjax."
-    ):
-        return False
-    if dataclasses.is_dataclass(thing):
-        return all(map(_is_sealed, vars(thing).values()))
-    if isinstance(thing, tuple | list):
-        return all(map(_is_sealed, thing))
-    return getattr(thing, "__closure__", True) is None
+    if inspect.isfunction(thing):  # not by `__module__`, which `functools.wraps` copies
+        return thing.__globals__.get("__name__", "").startswith("nmjax.") and not thing.__closure__
+    if type(thing) in (tuple, list) or type(thing).__module__.startswith("nmjax."):
+        return isinstance(thing, tuple | list) and all(map(_is_sealed, thing))
+    return False
+
+
+_INERT = (Program, Space, str, int, float, jax.Array, np.ndarray, np.generic, type(None))
 
 
 class _Fingerprint(tuple[Any, ...]):
@@ -159,7 +157,7 @@ def _fingerprint(thing: Any) -> Hashable:
     The printed jaxpr would not do: it leaves out the constants of nested functions.
     """
     if isinstance(thing, core.Jaxpr | core.ClosedJaxpr):  # one class in newer releases of JAX
-        jaxpr = getattr(thing, "jaxpr", thing)
+        jaxpr: Any = getattr(thing, "jaxpr", thing)
         if jaxpr not in _fingerprints:
             _fingerprints[jaxpr] = _Fingerprint(_describe(jaxpr))
         return _fingerprints[jaxpr], tuple(map(_contents, getattr(thing, "consts", ())))

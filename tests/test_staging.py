@@ -1,5 +1,6 @@
 """Users' code is compiled once, and never run stale."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -25,6 +26,11 @@ class CallablePytree(NamedTuple):
         return self.weight * reads_a_global(w)
 
 
+@functools.wraps(nmjax.mlp.forward)
+def dressed_as_ours(w):
+    return reads_a_global(w)
+
+
 def by_minimize(loss):
     return nmjax.minimize(loss, jnp.zeros(2)).params
 
@@ -39,7 +45,7 @@ def by_update(loss):
 
 
 @pytest.mark.parametrize("solve", [by_minimize, by_run_trials, by_update])
-@pytest.mark.parametrize("loss", [reads_a_global, CallablePytree(1.0)])
+@pytest.mark.parametrize("loss", [reads_a_global, CallablePytree(1.0), dressed_as_ours])
 def test_a_loss_sees_a_changed_global(solve, loss, monkeypatch):
     array = np.array([1.0, 2.0])
     for target in (1.0, 1.001, 3, array, jnp.array([-1.0, 4.0])):

@@ -60,7 +60,8 @@ class NonmonotoneSearch(NamedTuple):
         self, state: NonmonotoneState, line: Line, seen: Evaluation
     ) -> tuple[NonmonotoneState, Verdict]:
         slope = jnp.sum(line.origin_grad * line.step)
-        accepted = seen.value <= state.reference + self.slope_rtol * slope
+        # As printed, the test would let a long uphill step end above the reference.
+        accepted = seen.value <= state.reference + self.slope_rtol * jnp.minimum(slope, 0)
 
         downhill, is_broken = _downhill(line)
         turn = is_broken | ((state.rejections == UPHILL_HALVINGS) & (slope >= 0))

@@ -41,7 +41,8 @@ class LineRule(NamedTuple):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("grad",)
+        wanted = {"grad", *self.search.needs, *getattr(self.direction, "needs", ())}
+        return tuple(sorted(wanted))
 
     def init(self, weights: jax.Array, space: Space) -> LineRuleState:
         zero, zeros = jnp.zeros((), weights.dtype), jnp.zeros_like(weights)

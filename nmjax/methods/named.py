@@ -117,8 +117,8 @@ def nonmonotone(
 
         E(w + t d) <= max(the current E and the `horizon` before it) + slope_rtol t <g, d>.
 
-    A trial whose loss is NaN or infinite fails. An uphill d is tried like any other, and is
-    replaced by -g of the same length if it still fails after ten halvings.
+    A trial whose loss is NaN or infinite fails. An uphill d must get under the maximum itself, and
+    is replaced by -g of the same length if it still fails after ten halvings.
 
     Args:
         transform: an Optax optimiser, or a `nmjax.methods.Direction`.

@@ -24,7 +24,7 @@ State = Any
 class Evaluation(NamedTuple):
     """What is known about one point. A part that the method does not `need` may be None.
 
-    If the loss or a derivative is not finite there, `value` is NaN, which fails every comparison.
+    If any part is not finite, `value` is NaN, which fails every comparison.
     """
 
     weights: jax.Array
@@ -59,8 +59,12 @@ class Reply(NamedTuple):
 class Rule(Protocol):
     """Decides where to evaluate next.
 
-    It may also have `info(state)`, whose arrays become `Result.info`, and `as_optax()`, which
-    returns the Optax transform that takes the same steps.
+    It may also have:
+
+    - `info(state)`, whose arrays become `Result.info`;
+    - `as_optax()`, which returns the Optax transform that takes the same steps;
+    - `stops_itself = True`, if it goes on past stationary and non-finite points, as a global method
+      does. Only its own status, the goal or the budget then ends the run.
     """
 
     @property
@@ -85,7 +89,10 @@ class Secant(NamedTuple):
 
 
 class Direction(Protocol):
-    """Proposes the next step from an iterate."""
+    """Proposes the next step from an iterate.
+
+    It is told the gradient. If it also has `needs`, like a rule, it has no Optax driver.
+    """
 
     def init(self, weights: jax.Array, space: Space) -> State:
         """The state before the first step."""
@@ -138,6 +145,18 @@ class Search(Protocol):
 def info_of(rule: Rule, state: State) -> PyTree:
     """What a rule reports beyond the usual result."""
     return rule.info(state) if hasattr(rule, "info") else None
+
+
+def stops_itself(rule: Rule) -> bool:
+    """Whether the rule, and not the driver, says when a run has converged or failed."""
+    return getattr(rule, "stops_itself", False)
+
+
+def nan_unless_finite(value: jax.Array, *derivatives: jax.Array | None) -> jax.Array:
+    """The `value` of an `Evaluation`."""
+    # A sum is finite only if its terms are, and takes fewer kernels than `all(isfinite(...))`.
+    total = value + sum(jnp.sum(jnp.abs(part)) for part in derivatives if part is not None)
+    return jnp.where(jnp.isfinite(total), value, jnp.nan)
 
 
 def choose(condition: ArrayLike, if_true: T, if_false: T) -> T:

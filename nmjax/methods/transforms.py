@@ -17,6 +17,7 @@ from nmjax.methods.protocol import (
     Secant,
     State,
     choose,
+    nan_unless_finite,
     with_dtype,
 )
 from nmjax.space import PyTree, Space, space_of
@@ -142,13 +143,13 @@ def scale_by_search(
     ) -> tuple[PyTree, Any]:
         _require(params=params, value=value, grad=grad, value_fn=value_fn)
         checks.function("value_fn", value_fn, "of the params")
-        _refuse_masked(params, grad)
+        _check_grad(params, grad)
         if jnp.ndim(value) != 0:
             raise ValueError(f"`value` must be a scalar, not an array of shape {jnp.shape(value)}.")
         space = space_of(params)
         bound = (value_fn, _accepted_by(value_fn, extra_args), space)
-        evaluate = stage(_value_and_grad if search.needs else _value, bound, space.weights)
-        finish = stage(_value_and_grad, bound, space.weights) if store_grad else None
+        evaluate = stage(_evaluate, (*bound, "grad" in search.needs), space.weights)
+        finish = stage(_evaluate, (*bound, True), space.weights) if store_grad else None
         return run_staged(
             _run_search, (search, evaluate, finish), updates, state, params, value, grad
         )
@@ -179,13 +180,17 @@ def _run_search(
     search = with_dtype(search, space.dtype)
     weights, grad, value = space.ravel(params), space.ravel(grad), jnp.asarray(value, space.dtype)
     line = Line(weights, value, grad, space.ravel(updates), jnp.ones_like(value))
-    begun, line = search.begin(state.search, line, state.previous.secant_to(weights, grad))
+    # Values alone cannot show that a point has no gradient. If the last step ended on such a point,
+    # backtrack now: go half of the way back.
+    is_sound = ~jnp.isnan(nan_unless_finite(value, grad))
+    last_move = state.previous.secant_to(weights, grad)
+    retreat = line._replace(origin_grad=jnp.zeros_like(grad), direction=-last_move.step / 2)
+    begun, line = search.begin(state.search, choose(is_sound, line, retreat), last_move)
 
     def try_step(attempt: _Attempt) -> _Attempt:
         point = weights + attempt.line.step
         new_value, new_grad = evaluate(point)
-        new_value = jnp.where(jnp.isfinite(new_value), new_value, jnp.nan)
-        seen = Evaluation(point, new_value, new_grad, space)
+        seen = Evaluation(point, nan_unless_finite(new_value, new_grad), new_grad, space)
         judged, verdict = search.judge(attempt.search, attempt.line, seen)
         line = choose(verdict.accepted, attempt.line, verdict.retry)
         # Rounding can make `value_fn` exceed `value` even at the origin. No shorter step can help.
@@ -204,26 +209,25 @@ def _run_search(
         value=jnp.where(last.accepted, last.seen_value, value),
         grad=None if finish is None else space.unravel(finish(weights + step)[1]),
         info=SearchInfo(last.tries, last.accepted),
-        previous=Previous(weights, grad, jnp.bool_(True)),
+        previous=choose(is_sound, Previous(weights, grad, jnp.bool_(True)), state.previous),
         search=last.search,
     )
 
 
-def _value(
-    value_fn: Callable[..., Any], kwargs: dict[str, Any], space: Space, weights: jax.Array
-) -> tuple[jax.Array, None]:
-    return checks.scalar_loss("value_fn", value_fn(space.unravel(weights), **kwargs)).astype(
-        space.dtype
-    ), None
+def _evaluate(
+    value_fn: Callable[..., Any],
+    kwargs: dict[str, Any],
+    space: Space,
+    with_grad: bool,
+    weights: jax.Array,
+) -> tuple[jax.Array, jax.Array | None]:
+    def loss(params: PyTree) -> jax.Array:
+        return checks.scalar_loss("value_fn", value_fn(params, **kwargs)).astype(space.dtype)
 
-
-def _value_and_grad(
-    value_fn: Callable[..., Any], kwargs: dict[str, Any], space: Space, weights: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    value, grad = jax.value_and_grad(
-        lambda p: checks.scalar_loss("value_fn", value_fn(p, **kwargs))
-    )(space.unravel(weights))
-    return value.astype(space.dtype), space.ravel(grad)
+    if not with_grad:
+        return loss(space.unravel(weights)), None
+    value, grad = jax.value_and_grad(loss)(space.unravel(weights))
+    return value, space.ravel(grad)
 
 
 def _accepted_by(value_fn: Callable[..., Any], extra_args: dict[str, Any]) -> dict[str, Any]:
@@ -240,10 +244,13 @@ def _require(**arguments: Any) -> None:
         raise TypeError(f"`update` is missing {', '.join(missing)}. {_RIGHT_CALL}")
 
 
-def _refuse_masked(params: PyTree, grad: PyTree) -> None:
+def _check_grad(params: PyTree, grad: PyTree) -> None:
     if len(jax.tree.leaves(grad)) != len(jax.tree.leaves(params)):
         raise ValueError(
             "`grad` and `params` differ in structure. A line search evaluates the loss, so it must "
             "see all the params, and `optax.masked` and `optax.partition` hide some. To freeze "
             "leaves, use `optax.chain(optax.freeze(mask), opt)`, or leave them out of the params."
         )
+    shapes, expected = ([jnp.shape(leaf) for leaf in jax.tree.leaves(t)] for t in (grad, params))
+    if shapes != expected:
+        raise ValueError(f"`grad` has shapes {shapes}, but `params` has {expected}.")

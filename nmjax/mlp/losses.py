@@ -18,8 +18,8 @@ class SquaredError(NamedTuple):
     is_mean: bool
     target_scale: ArrayLike | None = None
     """For standardised targets: takes each output's error back into the user's units."""
-    unit: float = 1.0
-    """Methods see the loss divided by this."""
+    nmjax_unit: float = 1.0
+    """`minimize` and `run_trials` show methods the loss divided by this."""
 
     def __call__(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         total = jnp.sum(jnp.square(self._errors(params, x, y)))
@@ -32,7 +32,7 @@ class SquaredError(NamedTuple):
 
     def _errors(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         outputs = forward(params, x, self.activation, self.output)
-        errors = outputs - jnp.asarray(y, outputs.dtype)
+        errors = outputs - _targets_for(outputs, y)
         return (
             errors
             if self.target_scale is None
@@ -53,9 +53,17 @@ class CrossEntropy(NamedTuple):
             if self.is_softmax
             else optax.losses.sigmoid_binary_cross_entropy
         )
-        return jnp.mean(entropy(logits, jnp.asarray(y, logits.dtype)))
+        return jnp.mean(entropy(logits, _targets_for(logits, y)))
 
     @property
     def output(self) -> Activation:
         """What turns the last layer's logits into probabilities."""
         return jax.nn.softmax if self.is_softmax else "logistic"
+
+
+def _targets_for(outputs: jax.Array, y: jax.Array) -> jax.Array:
+    if y.shape != outputs.shape:  # they might broadcast, and give a wrong loss
+        raise ValueError(
+            f"`y` has shape {y.shape}, but the network's outputs have {outputs.shape}."
+        )
+    return jnp.asarray(y, outputs.dtype)

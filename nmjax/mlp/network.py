@@ -28,6 +28,11 @@ def forward(
     params: Params, x: jax.Array, activation: Activation = "tanh", output: Activation = "linear"
 ) -> jax.Array:
     """The outputs `[patterns, out]` of one network for the inputs `x[patterns, in]`."""
+    if jnp.shape(x)[1:] != params[0][0].shape[:-1]:
+        raise ValueError(
+            f"`x` has shape {jnp.shape(x)}, but the first weights in `params` have "
+            f"{params[0][0].shape}. They must be (patterns, inputs) and (inputs, units)."
+        )
     # Patterns go last, where SIMD instructions can run along them even if a layer has two units.
     units = jnp.asarray(x, params[0][0].dtype).T
     for weights, bias in params[:-1]:

@@ -29,7 +29,8 @@ class Watch(NamedTuple):
 
     least_size: jax.Array
     """A weight on its way to zero is measured against this."""
-    best_grad: jax.Array
+    last_weights: jax.Array
+    last_grad: jax.Array
     sensitivity: jax.Array
     """The change in the gradient for a change of 100% in the weights."""
 
@@ -41,22 +42,22 @@ def start_watch(weights: jax.Array) -> Watch:
     largest = jnp.max(magnitude)
     typical = jnp.where(largest > 0, jnp.minimum(largest, 1), 1)
     least_size = jnp.where(magnitude > 0, jnp.minimum(100 * magnitude, typical), typical)
-    return Watch(least_size, jnp.zeros_like(weights), jnp.zeros_like(weights))
+    return Watch(least_size, weights, jnp.zeros_like(weights), jnp.zeros_like(weights))
 
 
-def observe(
-    watch: Watch, best: jax.Array, seen: Evaluation, is_best: jax.Array, gtol: ArrayLike
-) -> tuple[Watch, jax.Array]:
-    """Take in an iterate, given the best one before it, and say whether the run has converged."""
-    distance = jnp.max(jnp.abs(seen.weights - best) / jnp.maximum(jnp.abs(best), watch.least_size))
+def observe(watch: Watch, seen: Evaluation, gtol: ArrayLike) -> tuple[Watch, jax.Array]:
+    """Take in the next iterate, and say whether it is stationary."""
+    size = jnp.maximum(jnp.abs(seen.weights), watch.least_size)
+    distance = jnp.max(jnp.abs(seen.weights - watch.last_weights) / size)
     # Over less than a rounding error, the change in the gradient is noise.
-    measured = jnp.abs(seen.grad - watch.best_grad) / jnp.maximum(
-        distance, jnp.finfo(best.dtype).eps
-    )
-    sensitivity = jnp.where(
-        distance > 0, jnp.maximum(measured, _MEMORY * watch.sensitivity), watch.sensitivity
-    )
+    span = jnp.maximum(distance, jnp.finfo(distance.dtype).eps)
+    latest = jnp.maximum(jnp.abs(seen.grad - watch.last_grad) / span, _MEMORY * watch.sensitivity)
+    sensitivity = jnp.where(distance > 0, latest, watch.sensitivity)
     sensitivity = jnp.where(distance <= _NEARBY, sensitivity, 0)
-    excess = jnp.max(jnp.abs(seen.grad) - gtol * sensitivity)
-    best_grad = jnp.where(is_best, seen.grad, watch.best_grad)
-    return Watch(watch.least_size, best_grad, sensitivity), (distance <= _NEARBY) & (excess <= 0)
+    is_stationary = jnp.max(jnp.abs(seen.grad) - gtol * sensitivity) <= 0
+    return Watch(watch.least_size, seen.weights, seen.grad, sensitivity), is_stationary
+
+
+def is_as_low(value: jax.Array, best: jax.Array) -> jax.Array:
+    """Whether a loss is no higher than the best, but for the rounding errors of a long sum."""
+    return value <= best + 256 * jnp.finfo(best.dtype).eps * jnp.abs(best)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from nmjax import checks
-from nmjax.methods.protocol import Evaluation
+from nmjax.methods.protocol import Evaluation, nan_unless_finite
 from nmjax.space import PyTree, Space
 from nmjax.staging import Program, stage
 
@@ -39,13 +39,8 @@ class Objective(NamedTuple):
     def evaluate(self, weights: jax.Array) -> tuple[jax.Array, Evaluation]:
         """Return the loss in the user's units, and what the method is told."""
         value, parts = self.program(weights)
-        derivatives = (part for name, part in parts.items() if name != "value")
-        # A sum is finite only if its terms are, and takes fewer kernels than `all(isfinite(...))`.
-        is_finite = jnp.isfinite(
-            parts["value"] + sum(jnp.sum(jnp.abs(part)) for part in derivatives)
-        )
-        parts["value"] = jnp.where(is_finite, parts["value"], jnp.nan)
-        return value, Evaluation(weights, space=self.space, value_fn=self.value_fn, **parts)
+        told = nan_unless_finite(parts.pop("value"), *parts.values())
+        return value, Evaluation(weights, told, space=self.space, value_fn=self.value_fn, **parts)
 
     def value_fn(self, params: PyTree) -> jax.Array:
         """The loss as the method sees it, differentiable by way of the program's own gradient."""
@@ -80,7 +75,7 @@ def _evaluate(
     loss: Any, args: tuple[Any, ...], space: Space, needs: tuple[str, ...], weights: jax.Array
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     # A standardised MLP reports its loss in the user's units, which methods should not feel.
-    unit = getattr(loss, "unit", 1)
+    unit = getattr(loss, "nmjax_unit", 1)
 
     def scalar_loss(params: PyTree) -> jax.Array:
         return checks.scalar_loss("loss", loss(params, *args))
@@ -90,14 +85,11 @@ def _evaluate(
 
     # By leaf and then joined: differentiating through slices of the vector makes slow kernels.
     value, pullback = jax.vjp(scalar_loss, space.unravel(weights))
-    parts = {
-        "value": value / unit,
-        "grad": space.ravel(pullback(jnp.asarray(1 / unit, value.dtype))[0]),
-    }
+    (grad,) = pullback(jnp.asarray(1 / unit, value.dtype))
+    parts = {"value": value / unit, "grad": space.ravel(grad)}
     if "hessian" in needs:
-        parts["hessian"] = (
-            jax.jacrev(jax.grad(lambda w: scalar_loss(space.unravel(w))))(weights) / unit
-        )
+        gradient = jax.grad(lambda weights: scalar_loss(space.unravel(weights)))
+        parts["hessian"] = jax.jacrev(gradient)(weights) / unit
     if "residuals" in needs:
         parts["residuals"] = residuals(weights)
     if "jacobian" in needs:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from nmjax import checks
 from nmjax.methods.method import rule_of
 from nmjax.methods.named import nmbbp
-from nmjax.methods.protocol import Rule, State, choose, info_of, with_dtype
+from nmjax.methods.protocol import Reply, Rule, State, choose, info_of, stops_itself, with_dtype
 from nmjax.solve import convergence
 from nmjax.solve.objective import Loss, Objective, make_objective
 from nmjax.space import PyTree, Space
@@ -67,18 +67,15 @@ def make_task(
 ) -> Task:
     """Check a user's arguments and trace the loss. Nothing is compiled."""
     rule = rule_of(nmbbp() if method is None else method)
-    goal, gtol, max_evals = checks.limits(goal, gtol, max_evals)
-    if goal is None and gtol is None:
+    goal, gtol, budget = checks.limits(goal, gtol, max_evals)
+    if stops_itself(rule):
+        gtol = None
+    elif goal is None and gtol is None:
         gtol = convergence.default_gtol(min(space.dtypes))
+    if isinstance(budget, int):
+        budget = np.int32(budget)  # an array is data, so a new budget compiles nothing
     objective = make_objective(loss, checks.argument_tuple(args), space, rule.needs)
-    # As an array the budget is data, so a new one compiles nothing.
-    return Task(
-        rule,
-        objective,
-        goal,
-        gtol,
-        np.int32(max_evals) if isinstance(max_evals, int) else max_evals,
-    )
+    return Task(rule, objective, goal, gtol, budget)
 
 
 def start_run(task: Task, weights: jax.Array) -> Run:
@@ -94,34 +91,44 @@ def start_run(task: Task, weights: jax.Array) -> Run:
 
 def advance_run(task: Task, run: Run) -> Run:
     """Evaluate one point and tell the method. Once a run has stopped, its outcome stays fixed."""
-    rule = with_dtype(task.rule, run.request.dtype)
+    rule, before = with_dtype(task.rule, run.request.dtype), run.outcome
     value, seen = task.objective.evaluate(run.request)
     method, reply = jax.tree.map(jnp.asarray, rule.step(run.method, seen))
     chex.assert_trees_all_equal_shapes_and_dtypes(method, run.method)
 
-    before = run.outcome
     is_start = before.num_evals == 0
     is_iterate = is_start | reply.is_iterate
     is_finite = ~jnp.isnan(seen.value)
-    is_best = is_start | (is_iterate & is_finite & (value <= before.value))
-    num_evals, cost = before.num_evals + run.cost, reply.cost.astype(jnp.int32)
-
+    is_best = is_start | (is_iterate & is_finite & ~(value > before.value))
+    best_weights, best_value = choose(
+        is_best, (seen.weights, value), (before.weights, before.value)
+    )
     meets_goal = False if task.goal is None else value <= jnp.asarray(task.goal, value.dtype)
+
     watch, has_converged = run.watch, is_best & (jnp.sum(jnp.abs(seen.grad)) == 0)
     if watch is not None:
         # Rounding can stall a method just short of the tolerance, at a minimum all the same.
-        slack = jnp.where(reply.status == int(Status.STALLED), 10, 1)
-        gtol = jnp.asarray(task.gtol, seen.value.dtype) * slack
-        observed, is_flat = convergence.observe(watch, before.weights, seen, is_best, gtol)
-        watch, has_converged = choose(is_iterate, observed, watch), has_converged | is_flat
+        is_stalled = reply.status == int(Status.STALLED)
+        gtol = jnp.asarray(task.gtol, seen.value.dtype) * jnp.where(is_stalled, 10, 1)
+        observed, is_stationary = convergence.observe(watch, seen, gtol)
+        watch = choose(is_iterate, observed, watch)
+        is_lowest = convergence.is_as_low(value, best_value)
+        has_converged |= is_iterate & is_stationary & is_lowest
+        # A nonmonotone run can leave its best point for good and settle higher up. The best point
+        # is what we return, so start the method afresh there, and let it finish.
+        has_strayed = is_iterate & (is_stationary | is_stalled) & ~is_lowest
+        method = choose(has_strayed, start_run(task, best_weights).method, method)
+        reply = choose(has_strayed, Reply(best_weights, num_grads=reply.num_grads), reply)
 
+    num_evals, cost = before.num_evals + run.cost, reply.cost.astype(jnp.int32)
+    is_local = not stops_itself(rule)
     after = Outcome(
-        weights=jnp.where(is_best, seen.weights, before.weights),
-        value=jnp.where(is_best, value, before.value),
+        weights=best_weights,
+        value=best_value,
         status=_first_that_holds(
-            (is_iterate & ~is_finite, Status.NON_FINITE),
-            (is_iterate & meets_goal, Status.GOAL_MET),
-            (is_iterate & has_converged, Status.CONVERGED),
+            (is_iterate & ~is_finite & is_local, Status.NON_FINITE),
+            (is_iterate & is_finite & meets_goal, Status.GOAL_MET),
+            (has_converged & is_local, Status.CONVERGED),
             (reply.status != int(Status.RUNNING), reply.status),
             (cost > task.max_evals - num_evals, Status.MAX_EVALS),
         ),

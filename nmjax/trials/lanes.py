@@ -49,8 +49,12 @@ def largest_lane(program: Program, *examples: PyTree) -> int:
     inputs = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct((*leaf.shape, lanes), leaf.dtype), examples
     )
-    eqns = vmap_lanes_last.trace(program, *inputs).jaxpr.eqns
-    return max(getattr(var.aval, "size", 0) for eqn in eqns for var in eqn.outvars) // lanes
+    return _largest_array(vmap_lanes_last.trace(program, *inputs).jaxpr.jaxpr) // lanes
+
+
+def _largest_array(jaxpr: core.Jaxpr) -> int:
+    sizes = [getattr(var.aval, "size", 0) for eqn in jaxpr.eqns for var in eqn.outvars]
+    return max([0, *sizes, *map(_largest_array, core.subjaxprs(jaxpr))])
 
 
 def _map_jaxpr(jaxpr: core.Jaxpr, inputs: Sequence[_Value], lanes: int) -> list[_Value]:
@@ -95,7 +99,7 @@ def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
         outputs = [lax.reshape(arrays[0], shape)]
     elif name == "concatenate":
         outputs = bind(*(_spread(value, lanes) for value in inputs))
-    elif name == "dot_general":
+    elif name == "dot_general" and jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.inexact):
         outputs = [_dot(inputs[0], inputs[1], params, eqn.outvars[0].aval.dtype, lanes)]
     else:
         in_axes = [-1 if value.has_lanes else None for value in inputs]

@@ -37,6 +37,7 @@ class Trials(Result):
     def best(self) -> Result:
         """The trial with the lowest loss."""
         never_began = (self.status_code == Status.NON_FINITE) & (self.num_steps == 0)
+        never_began |= ~np.isfinite(self.value)
         if never_began.all():
             raise ValueError(
                 "There is no best trial: the loss or its gradient was not finite at any start."

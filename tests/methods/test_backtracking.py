@@ -110,6 +110,13 @@ def test_a_trial_with_a_nan_gradient_is_rejected():
     result = nmjax.minimize(loss, 9.0, nmjax.nmbbp(initial_rate=20), goal=1e-6)
     assert result.success
     assert result.params == pytest.approx(1, abs=1e-2)
+    stepped = train(nmjax.nmbbp(initial_rate=20), loss, jnp.array(9.0), 30)
+    assert stepped == pytest.approx(1, abs=1e-2)
+
+
+def test_no_uphill_step_ends_above_the_reference():
+    opt = nmjax.nonmonotone(optax.scale(2e5), horizon=0)
+    assert train(opt, jnp.tanh, jnp.zeros(()), 1) <= 0
 
 
 def test_an_uphill_update_passes_if_the_window_allows():

@@ -123,3 +123,25 @@ def test_a_new_search_fits_an_old_direction_on_every_driver(solve):
     assert result.success
     assert result.num_grads == result.num_evals > result.num_steps + 1
     np.testing.assert_allclose(train(method, bowl, jnp.zeros(4), result.num_steps), result.params)
+
+
+class GlobalCounter(Counter):
+    stops_itself = True
+
+
+def test_a_global_rule_goes_on_past_stationary_and_nan_points(solve):
+    def loss(w):  # flat at the start, NaN at the second iterate, and lowest at the third
+        return jnp.where(w == 3, jnp.nan, -(w**2))
+
+    result = solve(loss, jnp.zeros(()), Method.of(GlobalCounter()))
+    assert (result.params, result.num_evals) == (6, 8)
+
+
+class NewtonDirection(Newton):
+    def propose(self, state, here, last):
+        return state, -jnp.linalg.solve(here.hessian, here.grad)
+
+
+def test_a_direction_can_need_the_hessian(solve):
+    result = solve(bowl, jnp.zeros(4), nmjax.nonmonotone(NewtonDirection()), goal=1e-20)
+    assert (result.success, result.num_evals) == (True, 2)

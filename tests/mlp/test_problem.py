@@ -139,3 +139,11 @@ def test_predict_names_bad_input():
         problem.predict(trials.best.params, X[:, 0])
     with pytest.raises(ValueError, match="`params`"):
         problem.predict(trials.best, X)
+
+
+def test_the_bare_loss_names_shapes_that_disagree():
+    problem, trials = fit(X, Y, max_evals=1)
+    with pytest.raises(ValueError, match="`y` has shape"):
+        problem.loss(trials.best.params, X, Y)
+    with pytest.raises(ValueError, match="`params`"):
+        nmjax.minimize(problem.loss, trials.params, args=problem.args)

@@ -65,6 +65,8 @@ def test_success_is_claimed_only_at_the_minimum(case, method):
     loss, start, minimum = HARD_CASES[case]
     result = nmjax.minimize(loss, jnp.array(start), method, max_evals=3000)
     assert not result.success or np.allclose(result.params, minimum, rtol=1e-2, atol=0)
+    if method == nmjax.nmbbp() and case in ("stiff", "kink", "tiny weights"):
+        assert result.success
     assert -np.inf < result.value < loss(jnp.array(start))
 
 
@@ -164,3 +166,15 @@ def test_status_is_an_integer_that_prints_as_a_word():
 def test_bad_input_is_named_before_anything_is_compiled(change, name, compiles_nothing):
     with compiles_nothing(), pytest.raises((TypeError, ValueError), match=f"`{name}`"):
         nmjax.minimize(**{"loss": bowl, "params": np.zeros(3)} | change)
+
+
+def test_among_many_minima_a_run_finishes_at_its_best_one():
+    """A fifth of these runs leave their lowest basin and settle in a higher one."""
+
+    def loss(w):
+        return jnp.sum(w**2 / 10 + 1 - jnp.cos(3 * w))
+
+    starts = np.random.default_rng(0).uniform(-5, 5, (1000, 2))
+    trials = nmjax.run_trials(nmjax.Problem(loss, None), starts=starts)
+    assert trials.success.mean() > 0.99
+    assert np.abs(jax.vmap(jax.grad(loss))(trials.params[trials.success])).max() < 0.05

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from nmjax.staging import stage
-from nmjax.trials.lanes import vmap_lanes_last
+from nmjax.trials.lanes import largest_lane, vmap_lanes_last
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -31,6 +31,8 @@ FUNCTIONS = {
     "linear algebra": lambda w: jnp.linalg.solve(w @ w.T + np.eye(6), DATA),
     "complex": lambda w: jnp.abs(jnp.fft.fft(w) * (w[0, 0] + 1j)),
     "random": lambda w: w * jax.random.normal(jax.random.key((9 * w[0, 0]).astype(int)), (6,)),
+    "boolean products": lambda w: w * ((DATA > 0) @ (w > 0)),
+    "integer products": lambda w: w * ((w > 0).astype(np.int8) @ (w < 0).astype(np.int8)),
     "constant": lambda w: jnp.asarray(DATA),
 }
 
@@ -44,4 +46,12 @@ def test_agrees_with_jax_vmap(name):
     lanes = np.random.default_rng(1).normal(size=(6, 6, 6))
     actual = vmap_lanes_last(stage(with_gradient, (), lanes[..., 0]), lanes)
     expected = jax.jit(jax.vmap(with_gradient, in_axes=-1, out_axes=-1))(lanes)
+    chex.assert_trees_all_equal_dtypes(actual, expected)
     chex.assert_trees_all_close(actual, expected, rtol=1e-9, atol=1e-12)
+
+
+def test_arrays_inside_loops_count_towards_the_size():
+    def loop(w):
+        return jax.lax.fori_loop(0, 3, lambda _, w: jnp.sin(w * np.ones(5000)).mean(), w)
+
+    assert largest_lane(stage(loop, (), DATA[0, 0]), DATA[0, 0]) == 5000

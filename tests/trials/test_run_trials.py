@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import chex
 import jax
@@ -93,7 +94,13 @@ def test_idle_lanes_stay_inside_the_domain():
     assert 4 <= min(seen) <= max(seen) <= 7
 
 
-def test_a_loss_with_linear_algebra_does_not_deadlock():
+def test_batched_linear_algebra_gets_one_thread_since_two_can_deadlock(monkeypatch):
+    def one_thread_only(threads):
+        assert threads == 1
+        return ThreadPoolExecutor(threads)
+
+    monkeypatch.setattr(host, "ThreadPoolExecutor", one_thread_only)
+
     def loss(w):
         return jnp.sum((jnp.linalg.cholesky(w @ w.T + jnp.eye(40)) - 2 * jnp.eye(40)) ** 2)
 
