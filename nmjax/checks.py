@@ -16,7 +16,7 @@ MAX_COUNT = 2**31 - 1  # counters are int32 on every platform
 def _scalar(name: str, number: Any, kind: str) -> Any:
     """Return `number` as a Python number, or None if it is traced and so cannot be read."""
     array = number if isinstance(number, jax.Array) else np.asarray(number)
-    if array.shape != () or array.dtype.kind not in "iuf":
+    if array.shape != () or getattr(array.dtype, "kind", "?") not in "iuf":
         raise TypeError(f"`{name}` must be {kind}, not {number!r}.")
     return None if isinstance(array, jax.core.Tracer) else array.item()
 
@@ -50,10 +50,12 @@ def real_number(
     return float(known)
 
 
-def choice(name: str, key: Any, options: Mapping[str, T]) -> T:
+def choice(name: str, key: Any, options: Mapping[str, T], hint: str = "") -> T:
     """Look `key` up among named options."""
     if not isinstance(key, str) or key not in options:
-        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, options))}, not {key!r}.")
+        raise ValueError(
+            f"`{name}` must be one of {', '.join(map(repr, options))}, not {key!r}.{hint}"
+        )
     return options[key]
 
 

@@ -62,7 +62,8 @@ def space_of(params: PyTree, name: str = "params") -> Space:
         if not is_numeric or kind not in (np.float32, np.float64):
             raise TypeError(
                 f"`{name}{jax.tree_util.keystr(path)}` is {kind}, but every leaf to train must be "
-                "float32 or float64. Cast it, or keep it out of the params."
+                "float32 or float64. Cast it, or keep it out of the params (in Equinox, with "
+                "`eqx.partition`)."
             )
         shapes.append(getattr(leaf, "shape", ()))
         dtypes.append(np.dtype(kind))

@@ -10,7 +10,7 @@ globals, and skip the tracing.
 import dataclasses
 import inspect
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +23,9 @@ from nmjax.space import PyTree, Space
 # Lazy derivative rules are new objects at each trace. Programs are staged after differentiation,
 # so these have no more effect.
 _DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
+
+_REMEMBER_BODIES = frozenset({"scan", "while", "cond", "remat2", "checkpoint"})
+_trace_context = jax.make_user_context()  # part of the key of JAX's tracing caches
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +93,28 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
     if closed.consts:
         jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
     return Program(Code(jaxpr, _fingerprint(jaxpr), output, len(data)), data)
+
+
+def stage_model(
+    function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: PyTree
+) -> Program:
+    """`stage`, for a user's loss or `init`, whose loops may read globals too, as an ODE's do.
+
+    JAX remembers the body of a loop or branch by its identity. If there are any, trace again in a
+    context that its caches have not seen. That is slower, so it is not done the first time.
+    """
+    program = stage(function, bound, *examples)
+    if not any(eqn.primitive.name in _REMEMBER_BODIES for eqn in equations(program.code.jaxpr)):
+        return program
+    with _trace_context(object()):
+        return stage(function, bound, *examples)
+
+
+def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """Every operation in a jaxpr, nested ones included."""
+    yield from jaxpr.eqns
+    for inner in core.subjaxprs(jaxpr):
+        yield from equations(inner)
 
 
 def run_staged(function: Callable[..., PyTree], bound: tuple[Any, ...], *args: PyTree) -> PyTree:

@@ -16,7 +16,7 @@ class Status(enum.IntEnum):
     CONVERGED = 2
     """The gradient vanished. A success if there is no goal; else a minimum above the goal."""
     MAX_EVALS = 3
-    """The budget ran out. Raise `max_evals`."""
+    """The budget ran out. Raise `max_evals`, or rescale params of very different sizes."""
     STALLED = 4
     """No step lowers the loss. Try float64, rescale the params, or check the gradient."""
     NON_FINITE = 5
@@ -27,8 +27,23 @@ class Status(enum.IntEnum):
 
     __repr__ = __str__
 
+    def __eq__(self, other: object) -> bool:
+        return int(self) == _code(other)
+
+    def __ne__(self, other: object) -> bool:
+        return int(self) != _code(other)
+
+    __hash__ = int.__hash__
+
     def __format__(self, spec: str) -> str:
         return format(int(self) if spec.endswith("d") else str(self), spec)
+
+
+def _code(status: Any) -> Any:
+    """What prints as a word also equals that word."""
+    if isinstance(status, str):
+        status = Status.__members__.get(status.upper(), -1)
+    return int(status) if isinstance(status, Status) else status
 
 
 class StatusArray(np.ndarray):
@@ -37,6 +52,12 @@ class StatusArray(np.ndarray):
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
         return item if isinstance(item, np.ndarray) else Status(item)
+
+    def __eq__(self, other: object) -> Any:
+        return np.asarray(self) == _code(other)
+
+    def __ne__(self, other: object) -> Any:
+        return np.asarray(self) != _code(other)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         # What is computed from codes, such as a comparison, is no longer a status.

@@ -1,6 +1,7 @@
 """Users' code is compiled once, and never run stale."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -31,6 +32,18 @@ def dressed_as_ours(w):
     return reads_a_global(w)
 
 
+def shift(w, _):
+    return w - TARGET, None
+
+
+def reads_it_in_a_loop(w):
+    return jnp.sum(jax.lax.scan(shift, w, length=1)[0] ** 2)
+
+
+def reads_it_in_a_checkpoint(w):
+    return jax.checkpoint(reads_a_global)(w)
+
+
 def by_minimize(loss):
     return nmjax.minimize(loss, jnp.zeros(2)).params
 
@@ -44,16 +57,29 @@ def by_update(loss):
     return optax_step(opt, loss)(jnp.zeros(2), opt.init(jnp.zeros(2)))[0]
 
 
-@pytest.mark.parametrize("solve", [by_minimize, by_run_trials, by_update])
-@pytest.mark.parametrize("loss", [reads_a_global, CallablePytree(1.0), dressed_as_ours])
+@pytest.mark.parametrize(
+    ("solve", "loss"),
+    [
+        *itertools.product([by_minimize, by_run_trials, by_update], [reads_a_global]),
+        *itertools.product([by_minimize], [CallablePytree(1.0), dressed_as_ours]),
+        *itertools.product(
+            [by_minimize, by_run_trials], [reads_it_in_a_loop, reads_it_in_a_checkpoint]
+        ),
+    ],
+)
 def test_a_loss_sees_a_changed_global(solve, loss, monkeypatch):
-    array = np.array([1.0, 2.0])
-    for target in (1.0, 1.001, 3, array, jnp.array([-1.0, 4.0])):
+    for target in (1.0, 1.001, 3, np.array([1.0, 2.0]), jnp.array([-1.0, 4.0])):
         monkeypatch.setitem(globals(), "TARGET", target)
         np.testing.assert_allclose(solve(loss), np.broadcast_to(target, 2), atol=1e-4)
+
+
+@pytest.mark.parametrize("solve", [by_minimize, by_run_trials, by_update])
+def test_a_loss_sees_a_global_changed_in_place(solve, monkeypatch):
+    array = np.array([1.0, 2.0])
     monkeypatch.setitem(globals(), "TARGET", array)
-    array += 5
-    np.testing.assert_allclose(solve(loss), [6, 7], atol=1e-4)
+    for _ in range(3):
+        array += 5
+        np.testing.assert_allclose(solve(reads_a_global), array, atol=1e-4)
 
 
 @pytest.mark.parametrize("solve", [by_minimize, by_run_trials])
@@ -63,6 +89,13 @@ def test_constants_inside_nested_functions_are_told_apart(solve):
 
     for target in (np.array([1.0, 2.0]), np.array([3.0, 4.0])):
         np.testing.assert_allclose(solve(make_loss(target)), target, atol=1e-4)
+
+
+def test_a_loss_with_a_loop_compiles_once(monkeypatch, compiles_nothing):
+    monkeypatch.setitem(globals(), "TARGET", 1.0)
+    by_run_trials(reads_it_in_a_loop)
+    with compiles_nothing():
+        by_run_trials(reads_it_in_a_loop)
 
 
 def test_a_custom_derivative_sees_a_changed_global(monkeypatch):

@@ -74,7 +74,7 @@ def rule_of(method: Any, name: str = "method") -> Rule:
 def direction_of(transform: Any, name: str) -> OptaxDirection:
     """Wrap what a user gave as an Optax optimiser."""
     if not isinstance(transform, optax.GradientTransformation):
-        hint = f" Did you mean `{transform.__name__}()`?" if hasattr(transform, "__name__") else ""
+        hint = " Call it to get one." if callable(transform) else ""
         raise TypeError(
             f"`{name}` must be an optimiser such as `nmjax.nmbbp()` or `optax.adam(0.1)`, "
             f"not {transform!r}.{hint}"

@@ -189,6 +189,10 @@ def _rate(initial_rate: float) -> float:
 
 
 def _heavy_ball(learning_rate: float, momentum: float) -> HeavyBall:
+    if callable(learning_rate):
+        raise TypeError(
+            "`learning_rate` must be a number. For a schedule, use `optax.inject_hyperparams`."
+        )
     return HeavyBall(
         checks.real_number("learning_rate", learning_rate, at_least=0),
         checks.real_number("momentum", momentum, at_least=0, below=1),

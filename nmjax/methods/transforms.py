@@ -21,7 +21,7 @@ from nmjax.methods.protocol import (
     with_dtype,
 )
 from nmjax.space import PyTree, Space, space_of
-from nmjax.staging import Program, run_staged, stage
+from nmjax.staging import Program, run_staged, stage_model
 
 _RIGHT_CALL = """Call it like this:
 
@@ -148,8 +148,8 @@ def scale_by_search(
             raise ValueError(f"`value` must be a scalar, not an array of shape {jnp.shape(value)}.")
         space = space_of(params)
         bound = (value_fn, _accepted_by(value_fn, extra_args), space)
-        evaluate = stage(_evaluate, (*bound, "grad" in search.needs), space.weights)
-        finish = stage(_evaluate, (*bound, True), space.weights) if store_grad else None
+        evaluate = stage_model(_evaluate, (*bound, "grad" in search.needs), space.weights)
+        finish = stage_model(_evaluate, (*bound, True), space.weights) if store_grad else None
         return run_staged(
             _run_search, (search, evaluate, finish), updates, state, params, value, grad
         )

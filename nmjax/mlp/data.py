@@ -16,12 +16,13 @@ def read_table(name: str, table: Any) -> Any:
     if isinstance(table, jax.core.Tracer):
         return table
     try:
-        array = np.array(table)
-        if array.dtype.kind in "cmM":  # NumPy would cast these, dropping a part or a unit
-            raise TypeError(f"it is {array.dtype}")
-        array = array.astype(np.float64)
+        array = _numbers(table)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"`{name}` must be a table of real numbers: {error}") from None
+        culprits = [c for c in getattr(table, "columns", []) if not _is_numeric(table[c])]
+        where = f" in columns {culprits}" if culprits else ""
+        raise ValueError(
+            f"`{name}` must be a table of real numbers{where}, none missing: {error}"
+        ) from None
     if np.ma.isMaskedArray(table):
         array[np.ma.getmaskarray(table)] = np.nan
     if array.ndim not in (1, 2):
@@ -40,9 +41,24 @@ def read_table(name: str, table: Any) -> Any:
     return array
 
 
+def _numbers(table: Any) -> np.ndarray:
+    array = np.asarray(table)
+    if array.dtype.kind in "cmM":  # NumPy would cast these, dropping a part or a unit
+        raise TypeError(f"it is {array.dtype}")
+    return array.astype(np.float64)
+
+
+def _is_numeric(column: Any) -> bool:
+    try:
+        _numbers(column)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def read_labels(name: str, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct class labels, and a one-hot row for each pattern."""
-    array = np.asarray(labels)
+    array = np.array(np.asarray(labels).tolist())  # by way of a list, so that objects get a dtype
     if array.dtype.kind in "fiub":
         if np.any(read_table(name, labels) % 1):
             raise ValueError(

@@ -21,7 +21,9 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 def check_activation(name: str, activation: Any) -> None:
     """Insist on a known name or a callable."""
     if not callable(activation):
-        checks.choice(name, activation, ACTIVATIONS)
+        checks.choice(
+            name, activation, ACTIVATIONS, " It may also be a function, such as `jax.nn.relu`."
+        )
 
 
 def forward(

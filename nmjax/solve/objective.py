@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from nmjax import checks
 from nmjax.methods.protocol import Evaluation, nan_unless_finite
 from nmjax.space import PyTree, Space
-from nmjax.staging import Program, stage
+from nmjax.staging import Program, stage_model
 
 Loss = Callable[..., jax.Array]
 
@@ -68,7 +68,7 @@ def make_objective(
             "This method needs residuals. Give `loss` as `nmjax.SumOfSquares(residuals)`, "
             "or use an MLP with a squared loss."
         )
-    return Objective(stage(_evaluate, (loss, args, space, needs), space.weights), space)
+    return Objective(stage_model(_evaluate, (loss, args, space, needs), space.weights), space)
 
 
 def _evaluate(

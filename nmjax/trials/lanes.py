@@ -17,7 +17,7 @@ from jax import lax
 from jax.extend import core
 
 from nmjax.space import PyTree
-from nmjax.staging import Program
+from nmjax.staging import Program, equations
 
 _ELEMENTWISE = {
     *("add", "add_any", "sub", "mul", "div", "rem", "pow", "max", "min", "atan2", "clamp"),
@@ -49,12 +49,8 @@ def largest_lane(program: Program, *examples: PyTree) -> int:
     inputs = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct((*leaf.shape, lanes), leaf.dtype), examples
     )
-    return _largest_array(vmap_lanes_last.trace(program, *inputs).jaxpr.jaxpr) // lanes
-
-
-def _largest_array(jaxpr: core.Jaxpr) -> int:
-    sizes = [getattr(var.aval, "size", 0) for eqn in jaxpr.eqns for var in eqn.outvars]
-    return max([0, *sizes, *map(_largest_array, core.subjaxprs(jaxpr))])
+    eqns = equations(vmap_lanes_last.trace(program, *inputs).jaxpr.jaxpr)
+    return max(getattr(var.aval, "size", 0) for eqn in eqns for var in eqn.outvars) // lanes
 
 
 def _map_jaxpr(jaxpr: core.Jaxpr, inputs: Sequence[_Value], lanes: int) -> list[_Value]:

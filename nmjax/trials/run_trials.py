@@ -36,6 +36,8 @@ class Trials(Result):
     @property
     def best(self) -> Result:
         """The trial with the lowest loss."""
+        if not len(self):
+            raise ValueError("There is no best trial: no trials were selected.")
         never_began = (self.status_code == Status.NON_FINITE) & (self.num_steps == 0)
         never_began |= ~np.isfinite(self.value)
         if never_began.all():

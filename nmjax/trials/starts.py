@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from nmjax import checks
 from nmjax.problem import Problem
 from nmjax.space import PyTree, Space, space_of
-from nmjax.staging import Program, stage
+from nmjax.staging import Program, stage_model
 
 DEFAULT_TRIALS = 100
 
@@ -49,13 +50,12 @@ def prepare_starts(problem: Problem, trials: int | None, seed: int, starts: PyTr
     count = checks.whole_number("trials", DEFAULT_TRIALS if trials is None else trials, 1)
     seed = checks.whole_number("seed", seed, 0, 2**32 - 1)
     number = jax.ShapeDtypeStruct((), np.uint32)
-    init = None if problem.init is None else stage(_start, (problem.init,), number, number)
+    init = None if problem.init is None else stage_model(_start, (problem.init,), number, number)
     if starts is not None:
         return _given(starts, trials, init)
     if init is None:
         raise ValueError("The problem has no `init`, so give `starts`.")
-    space = space_of(init.output)
-    return Starts(space, functools.cache(lambda: _draw(space, init, count, seed)))
+    return Starts(space_of(init.output), functools.cache(lambda: _draw(problem, init, count, seed)))
 
 
 def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:
@@ -64,15 +64,21 @@ def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:
     return params
 
 
-def _draw(space: Space, init: Program, trials: int, seed: int) -> np.ndarray:
+def _draw(problem: Problem, init: Program, trials: int, seed: int) -> np.ndarray:
+    space = space_of(init.output)
     # XLA may round differently at each width, so the width must not depend on the number of trials.
     width = int(np.clip(2**15 // space.size, 1, 512))
     numbers = (
         np.arange(first, first + width, dtype=np.uint32) for first in range(0, trials, width)
     )
-    return np.concatenate([_draw_chunk(space, init, np.uint32(seed), chunk) for chunk in numbers])[
-        :trials
-    ]
+    chunks = [_draw_chunk(space, init, np.uint32(seed), chunk) for chunk in numbers]
+    weights = np.concatenate(chunks)[:trials]
+    if trials > 1 and np.array_equal(weights[0], weights[1]):
+        # One fixed start may be meant. NumPy's random numbers, frozen by tracing, are not.
+        again = space.ravel(_start(problem.init, jnp.uint32(seed), jnp.uint32(0)))
+        if not np.allclose(again, weights[0], rtol=1e-3, atol=0):
+            raise ValueError("`init` must draw from its key, with `jax.random`, not from NumPy.")
+    return weights
 
 
 @jax.jit
@@ -89,7 +95,7 @@ def _given(starts: PyTree, trials: int | None, init: Program | None) -> Starts:
         like = "" if init is None else f", and then the shape that `init` gives: {list(expected)}"
         raise ValueError(
             f"Every leaf of `starts` needs the same leading trial axis{like}. "
-            f"They have shapes {list(stacked.shapes)}."
+            f"They have shapes {list(stacked.shapes)}. Join a list of starts with `np.stack`."
         )
     ((count,),) = counts
     if trials not in (None, count):

@@ -86,7 +86,7 @@ def test_later_changes_to_the_data_do_not_reach_the_problem():
 @pytest.mark.parametrize("names", [["low", "mid", "high"], [7, -1, 3]])
 def test_class_labels_come_back_as_labels(names):
     labels = np.array(names)[np.digitize(X[:, 0], [-0.3, 0.3])]
-    problem, trials = fit(X, pd.Series(labels), loss="cross_entropy", goal=0.01)
+    problem, trials = fit(X, pd.Series(labels, dtype=object), loss="cross_entropy", goal=0.01)
     np.testing.assert_array_equal(problem.predict(trials.best.params, X), labels)
     np.testing.assert_allclose(problem.outputs(trials.params, X).sum(axis=-1), 1, rtol=1e-5)
 
@@ -111,6 +111,7 @@ def with_nan(array):
         ({"x": X * 1j}, "`x` must be a table"),
         ({"x": np.arange(40).astype("datetime64[D]")}, "`x` must be a table"),
         ({"y": ["a"] * 40}, "`y` must be a table"),
+        ({"x": pd.DataFrame({"size": Y, "town": "Patras"})}, r"`x` .* in columns \['town'\]"),
         ({"y": Y * 1e-19}, "`y` varies by"),
         ({"y": Y, "loss": "cross_entropy"}, "`y` must hold class labels"),
         ({"y": ["a", None] * 20, "loss": "cross_entropy"}, "`y` must hold labels"),

@@ -83,6 +83,12 @@ def test_one_nan_start_leaves_the_others_alone():
         _ = spoilt[~others].best
 
 
+def test_an_init_that_draws_from_numpy_is_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="`init` must draw from its key"):
+        nmjax.draw_starts(nmjax.Problem(bowl, lambda key: rng.normal(size=2)))
+
+
 def test_idle_lanes_stay_inside_the_domain():
     seen = []
 
@@ -140,6 +146,7 @@ def test_the_engine_lowers_for_accelerators_at_full_precision(platform):
         ({"trials": 0}, "trials"),
         ({"trials": 1.5}, "trials"),
         ({"seed": -1}, "seed"),
+        ({"seed": jax.random.key(0)}, "seed"),
         ({"seed": 2**32}, "seed"),
         ({"starts": [(np.zeros((3, 2)), np.zeros(2)), (np.zeros((2, 1)), np.zeros(1))]}, "starts"),
         ({"problem": nmjax.Problem(bowl, None), "starts": [np.zeros(2), np.zeros(3)]}, "starts"),
