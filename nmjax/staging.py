@@ -9,20 +9,15 @@ globals, and skip the tracing.
 
 import dataclasses
 import inspect
-import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from nmjax.fingerprint import fingerprint
 from nmjax.space import PyTree, Space
-
-# Lazy derivative rules are new objects at each trace. Programs are staged after differentiation,
-# so these have no more effect.
-_DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
 
 _REMEMBER_BODIES = frozenset({"scan", "while", "cond", "remat2", "checkpoint"})
 _trace_context = jax.make_user_context()  # part of the key of JAX's tracing caches
@@ -92,7 +87,7 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
     jaxpr, data = closed.jaxpr, [*closed.consts, *data]
     if closed.consts:
         jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-    return Program(Code(jaxpr, _fingerprint(jaxpr), output, len(data)), data)
+    return Program(Code(jaxpr, fingerprint(jaxpr), output, len(data)), data)
 
 
 def stage_model(
@@ -146,6 +141,9 @@ def _is_data(leaf: Any) -> bool:
     return isinstance(leaf, float | jax.Array) or hasattr(type(leaf), "__array__")
 
 
+_INERT = (Program, Space, str, int, float, jax.Array, np.ndarray, np.generic, type(None))
+
+
 def _is_sealed(thing: Any) -> bool:
     """Whether `thing` holds no code but nmjax's own."""
     if isinstance(thing, _INERT):
@@ -155,64 +153,3 @@ def _is_sealed(thing: Any) -> bool:
     if type(thing) in (tuple, list) or type(thing).__module__.startswith("nmjax."):
         return isinstance(thing, tuple | list) and all(map(_is_sealed, thing))
     return False
-
-
-_INERT = (Program, Space, str, int, float, jax.Array, np.ndarray, np.generic, type(None))
-
-
-class _Fingerprint(tuple[Any, ...]):
-    """A tuple that hashes once."""
-
-    def __init__(self, _: Any) -> None:
-        self._hash = super().__hash__()
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or super().__eq__(other)
-
-
-_fingerprints: weakref.WeakKeyDictionary[core.Jaxpr, Hashable] = weakref.WeakKeyDictionary()
-
-
-def _fingerprint(thing: Any) -> Hashable:
-    """A value that is equal for two jaxprs only if they compute the same.
-
-    The printed jaxpr would not do: it leaves out the constants of nested functions.
-    """
-    if isinstance(thing, core.Jaxpr | core.ClosedJaxpr):  # one class in newer releases of JAX
-        jaxpr: Any = getattr(thing, "jaxpr", thing)
-        if jaxpr not in _fingerprints:
-            _fingerprints[jaxpr] = _Fingerprint(_describe(jaxpr))
-        return _fingerprints[jaxpr], tuple(map(_contents, getattr(thing, "consts", ())))
-    if isinstance(thing, tuple | list):
-        return tuple(map(_fingerprint, thing))
-    if isinstance(thing, np.ndarray):
-        return _contents(thing)
-    return thing if isinstance(thing, Hashable) else object()
-
-
-def _describe(jaxpr: core.Jaxpr) -> list[Hashable]:
-    numbers: dict[core.Var, int] = {}
-
-    def name(atom: Any) -> Hashable:
-        is_literal = isinstance(atom, core.Literal)
-        return _contents(atom.val) if is_literal else numbers.setdefault(
-            atom, len(numbers)
-        ), atom.aval
-
-    lines: list[Hashable] = [tuple(map(name, jaxpr.constvars)), tuple(map(name, jaxpr.invars))]
-    for eqn in jaxpr.eqns:
-        params = tuple(
-            (key, _fingerprint(value))
-            for key, value in eqn.params.items()
-            if key not in _DERIVATIVE_RULES
-        )
-        lines.append((eqn.primitive, params, tuple(map(name, (*eqn.invars, *eqn.outvars)))))
-    return [*lines, tuple(map(name, jaxpr.outvars))]
-
-
-def _contents(array: Any) -> bytes:
-    is_key = isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()

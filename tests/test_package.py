@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    {"checks", "space", "status", "staging"},
+    {"checks", "fingerprint", "space", "status", "staging"},
     {"problem"},
     {"methods"},
     {"solve"},

@@ -75,7 +75,15 @@ def make_task(
     if isinstance(budget, int):
         budget = np.int32(budget)  # an array is data, so a new budget compiles nothing
     objective = make_objective(loss, checks.argument_tuple(args), space, rule.needs)
+    if isinstance(goal, float):
+        goal = _rounded_down(goal, objective.program.output[0].dtype)
     return Task(rule, objective, goal, gtol, budget)
+
+
+def _rounded_down(goal: float, dtype: np.dtype) -> Any:
+    """The goal in the dtype of the loss. Rounded up, it would pass a loss just above it."""
+    nearest = dtype.type(goal)
+    return np.nextafter(nearest, dtype.type(-np.inf)) if float(nearest) > goal else nearest
 
 
 def start_run(task: Task, weights: jax.Array) -> Run:

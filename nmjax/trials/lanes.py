@@ -31,14 +31,16 @@ class _Value(NamedTuple):
     has_lanes: bool
 
 
+def _shared(arrays: Sequence[Any]) -> list[_Value]:
+    return [_Value(array, False) for array in arrays]
+
+
 @functools.partial(jax.jit, inline=True)
 def vmap_lanes_last(program: Program, *args: PyTree) -> PyTree:
     """The same as `jax.vmap(program, in_axes=-1, out_axes=-1)(*args)`."""
     leaves = jax.tree.leaves(args)
     lanes = leaves[0].shape[-1]
-    inputs = [_Value(datum, False) for datum in program.data] + [
-        _Value(leaf, True) for leaf in leaves
-    ]
+    inputs = _shared(program.data) + [_Value(leaf, True) for leaf in leaves]
     outputs = _map_jaxpr(program.code.jaxpr, inputs, lanes)
     return program.code.output_structure.unflatten([_spread(output, lanes) for output in outputs])
 
@@ -60,9 +62,8 @@ def _map_jaxpr(jaxpr: core.Jaxpr, inputs: Sequence[_Value], lanes: int) -> list[
         return _Value(atom.val, False) if isinstance(atom, core.Literal) else known[atom]
 
     for eqn in jaxpr.eqns:
-        known.update(
-            zip(eqn.outvars, _map_eqn(eqn, [read(atom) for atom in eqn.invars], lanes), strict=True)
-        )
+        outputs = _map_eqn(eqn, [read(atom) for atom in eqn.invars], lanes)
+        known.update(zip(eqn.outvars, outputs, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
 
 
@@ -70,9 +71,7 @@ def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
     name, params = eqn.primitive.name, eqn.params
     if name in _CALLS:
         called = params[_CALLS[name]]
-        return _map_jaxpr(
-            called.jaxpr, [_Value(const, False) for const in called.consts] + inputs, lanes
-        )
+        return _map_jaxpr(called.jaxpr, _shared(called.consts) + inputs, lanes)
 
     def bind(*arrays: Any) -> list[Any]:
         outputs = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
@@ -80,17 +79,14 @@ def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
 
     arrays = [value.array for value in inputs]
     if not any(value.has_lanes for value in inputs):
-        return [_Value(output, False) for output in bind(*arrays)]
+        return _shared(bind(*arrays))
 
     shape = (*eqn.outvars[0].aval.shape, lanes) if eqn.outvars else ()
     if name in _ELEMENTWISE:
         outputs = bind(*(_broadcast(_spread(value, lanes), shape) for value in inputs))
     elif name == "broadcast_in_dim":
-        outputs = [
-            lax.broadcast_in_dim(
-                arrays[0], shape, (*params["broadcast_dimensions"], len(shape) - 1)
-            )
-        ]
+        axes = (*params["broadcast_dimensions"], len(shape) - 1)
+        outputs = [lax.broadcast_in_dim(arrays[0], shape, axes)]
     elif name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
         outputs = [lax.reshape(arrays[0], shape)]
     elif name == "concatenate":
@@ -105,15 +101,14 @@ def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
 
 def _spread(value: _Value, lanes: int) -> jax.Array:
     """The array with a lane axis, whether or not its lanes differ."""
+    if value.has_lanes:
+        return value.array
     shape = jnp.shape(value.array)
-    return (
-        value.array
-        if value.has_lanes
-        else lax.broadcast_in_dim(value.array, (*shape, lanes), range(len(shape)))
-    )
+    return lax.broadcast_in_dim(value.array, (*shape, lanes), range(len(shape)))
 
 
 def _broadcast(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Broadcast to `shape`, with the lanes staying last."""
     return lax.broadcast_in_dim(array, shape, (*range(array.ndim - 1), len(shape) - 1))
 
 
@@ -148,10 +143,8 @@ def _broadcast_dot(left: jax.Array, right: jax.Array, dimension_numbers: Any) ->
         free = [axis for axis in range(array.ndim - 1) if axis not in (*summed, *batch)]
         return lax.transpose(array, (*summed, *batch, *free, array.ndim - 1))
 
-    left, right = (
-        arranged(left, left_summed, left_batch),
-        arranged(right, right_summed, right_batch),
-    )
+    left = arranged(left, left_summed, left_batch)
+    right = arranged(right, right_summed, right_batch)
     shared = len(left_summed) + len(left_batch)
     shape = (*left.shape[:-1], *right.shape[shared:])
     right = lax.broadcast_in_dim(right, shape, (*range(shared), *range(left.ndim - 1, len(shape))))

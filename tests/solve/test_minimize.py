@@ -83,6 +83,12 @@ def test_an_optimal_start_ends_at_once():
         assert (result.status, result.num_evals, result.success) == (status, 1, goal != -1)
 
 
+def test_rounding_the_goal_does_not_loosen_it():
+    just_above = np.float32(0.1)
+    assert float(just_above) > 0.1
+    assert not nmjax.minimize(lambda w: w, just_above, goal=0.1, max_evals=1).success
+
+
 def test_a_nan_gradient_is_no_success_even_below_the_goal():
     result = nmjax.minimize(jnp.linalg.norm, jnp.zeros(2), goal=1.0)
     assert (result.status, result.success, result.value) == (Status.NON_FINITE, False, 0)

@@ -1,0 +1,71 @@
+"""Tell whether two traces do the same arithmetic."""
+
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+# Lazy derivative rules are new objects at each trace. Programs are staged after differentiation,
+# so these have no more effect.
+_DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
+
+
+class _Fingerprint(tuple[Any, ...]):
+    """A tuple that hashes once."""
+
+    def __init__(self, _: Any) -> None:
+        self._hash = super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or super().__eq__(other)
+
+
+_fingerprints: weakref.WeakKeyDictionary[core.Jaxpr, Hashable] = weakref.WeakKeyDictionary()
+
+
+def fingerprint(thing: Any) -> Hashable:
+    """A value that is equal for two jaxprs only if they compute the same.
+
+    The printed jaxpr would not do: it leaves out the constants of nested functions.
+    """
+    if isinstance(thing, core.Jaxpr | core.ClosedJaxpr):  # one class in newer releases of JAX
+        jaxpr: Any = getattr(thing, "jaxpr", thing)
+        if jaxpr not in _fingerprints:
+            _fingerprints[jaxpr] = _Fingerprint(_describe(jaxpr))
+        return _fingerprints[jaxpr], tuple(map(_contents, getattr(thing, "consts", ())))
+    if isinstance(thing, tuple | list):
+        return tuple(map(fingerprint, thing))
+    if isinstance(thing, np.ndarray):
+        return _contents(thing)
+    return thing if isinstance(thing, Hashable) else object()
+
+
+def _describe(jaxpr: core.Jaxpr) -> list[Hashable]:
+    numbers: dict[core.Var, int] = {}
+
+    def name(atom: Any) -> Hashable:
+        if isinstance(atom, core.Literal):
+            return _contents(atom.val), atom.aval
+        return numbers.setdefault(atom, len(numbers)), atom.aval
+
+    lines: list[Hashable] = [tuple(map(name, jaxpr.constvars)), tuple(map(name, jaxpr.invars))]
+    for eqn in jaxpr.eqns:
+        params = tuple(
+            (key, fingerprint(value))
+            for key, value in eqn.params.items()
+            if key not in _DERIVATIVE_RULES
+        )
+        lines.append((eqn.primitive, params, tuple(map(name, (*eqn.invars, *eqn.outvars)))))
+    return [*lines, tuple(map(name, jaxpr.outvars))]
+
+
+def _contents(array: Any) -> bytes:
+    is_key = isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
