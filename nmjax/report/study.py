@@ -28,6 +28,10 @@ _COLUMNS = {
     "evals_per_success": ("evals/success", "{:.0f}"),
     "value_median": ("median loss", "{:.4g}"),
 }
+_REASONS = {
+    "evals_per_success": "fewest evaluations per success",
+    "value_median": "lowest median loss",
+}
 _LEGEND = "min, mean, max, std: evaluations of the successful trials. grads: their mean gradients."
 
 
@@ -59,29 +63,21 @@ class Study(Mapping[str, Trials]):
 
         With no goal, or if no trial met it, it is the method with the lowest median loss.
         """
-        frame = self.to_frame()
-        return str(frame[self._criterion(frame)].idxmin())
+        _, leaders = self._leaders(self.to_frame())
+        return str(leaders.index[0])
 
-    def _criterion(self, frame: "pd.DataFrame") -> str:
-        return (
-            "evals_per_success"
-            if self.problem.goal is not None and frame["success"].any()
-            else "value_median"
-        )
-
-    def _verdict(self) -> str:
-        frame = self.to_frame()
-        criterion = self._criterion(frame)
+    def _leaders(self, frame: "pd.DataFrame") -> tuple[str, "pd.Series[float]"]:
+        """The column that decides the race, and the methods that share its lowest score."""
+        is_goal_met = self.problem.goal is not None and frame["success"].any()
+        criterion = "evals_per_success" if is_goal_met else "value_median"
         scores = frame[criterion]
-        leaders = [str(label) for label in scores.index[scores == scores.min()]]
-        reason = (
-            "fewest evaluations per success"
-            if criterion == "evals_per_success"
-            else "lowest median loss"
-        )
+        return criterion, scores[scores == scores.min()]
+
+    def _verdict(self, frame: "pd.DataFrame") -> str:
+        criterion, leaders = self._leaders(frame)
         verb = "wins" if len(leaders) == 1 else "tie"
-        score = _COLUMNS[criterion][1].format(scores.min())
-        return f"{' and '.join(leaders)} {verb}, with the {reason} ({score})."
+        score = _COLUMNS[criterion][1].format(leaders.iloc[0])
+        return f"{' and '.join(leaders.index)} {verb}, with the {_REASONS[criterion]} ({score})."
 
     def _title(self) -> str:
         trials = len(next(iter(self.values())))
@@ -93,26 +89,26 @@ class Study(Mapping[str, Trials]):
         budget = f"{self.problem.max_evals:,} evaluations"
         return f"{trials:,} trials for each method. Success is {aim} within {budget}."
 
-    def _table(self) -> "pd.DataFrame":
-        frame = self.to_frame()
-        shown = {
-            heading: frame[name].map(form.format, na_action="ignore")
-            for name, (heading, form) in _COLUMNS.items()
-        }
-        return frame[[]].assign(**shown)
-
     def __repr__(self) -> str:
-        return "\n\n".join(
-            [self._title(), self._table().to_string(na_rep="-"), f"{_LEGEND}\n{self._verdict()}"]
-        )
+        frame = self.to_frame()
+        table = _formatted(frame).to_string(na_rep="-")
+        return f"{self._title()}\n\n{table}\n\n{_LEGEND}\n{self._verdict(frame)}"
 
     def _repr_html_(self) -> str:
-        title, legend, verdict = (
-            f"<p>{html.escape(line)}</p>" for line in (self._title(), _LEGEND, self._verdict())
-        )
-        table = self._table().to_html(na_rep="-")
+        frame = self.to_frame()
+        lines = self._title(), _LEGEND, self._verdict(frame)
+        title, legend, verdict = (f"<p>{html.escape(line)}</p>" for line in lines)
+        table = _formatted(frame).to_html(na_rep="-")
         # The classes stop notebooks from reading dollar signs in labels as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{title}{table}{legend}{verdict}</div>'
+
+
+def _formatted(frame: "pd.DataFrame") -> "pd.DataFrame":
+    shown = {
+        heading: frame[name].map(form.format, na_action="ignore")
+        for name, (heading, form) in _COLUMNS.items()
+    }
+    return frame[[]].assign(**shown)
 
 
 def compare(

@@ -1,4 +1,4 @@
-"""One run, one evaluation at a time: the counting and the stopping rules of every driver."""
+"""One run, one evaluation at a time: how `minimize` and `run_trials` count and stop."""
 
 from typing import Any, NamedTuple
 

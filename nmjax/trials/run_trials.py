@@ -47,12 +47,11 @@ class Trials(Result):
         return self[np.argmin(np.where(never_began, np.inf, self.value))]
 
     def __repr__(self) -> str:
-        if (
-            not isinstance(self.status_code, np.ndarray) or self.status_code.ndim != 1
-        ):  # after `jax.tree.map`
+        codes = self.status_code
+        if not isinstance(codes, np.ndarray) or codes.ndim != 1:  # after `jax.tree.map`
             return super().__repr__()
-        counts = collections.Counter(self.status).most_common()
-        return f"Trials({', '.join(f'{count:,} {status}' for status, count in counts)})"
+        counts = collections.Counter(codes.tolist()).most_common()
+        return f"Trials({', '.join(f'{count:,} {Status(code)}' for code, count in counts)})"
 
 
 def run_trials(
