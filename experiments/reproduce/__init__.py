@@ -1,0 +1,1 @@
+"""Every table and figure of both papers, beside the published ones."""
