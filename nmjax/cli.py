@@ -1,6 +1,7 @@
 """The `nmjax` command."""
 
 import argparse
+import functools
 import importlib.metadata
 import inspect
 import sys
@@ -12,8 +13,14 @@ import optax
 
 import nmjax
 
+_MAKERS = {name: getattr(nmjax.problems, name) for name in nmjax.problems.__all__}
+_NUMBERED = {"cancer", "diabetes", "heart", "monks"}  # typed with a number, from 1 to 3
 _PROBLEMS: dict[str, Callable[[], nmjax.Problem]] = {
-    name: getattr(nmjax.problems, name) for name in nmjax.problems.__all__
+    name: make for name, make in _MAKERS.items() if name not in _NUMBERED
+} | {
+    f"{name}{n}": functools.partial(_MAKERS[name], n)
+    for name in sorted(_NUMBERED)
+    for n in (1, 2, 3)
 }
 
 # The name to type, the label in the table, what it is, and the method.
@@ -47,8 +54,9 @@ _DEFAULT_METHODS = ["nmbbp", "nmbpvs", "nmbpm"]
 
 def _catalogue() -> str:
     problems = [
-        f"  {name:17}{inspect.cleandoc(make.__doc__ or name).splitlines()[0]}"
-        for name, make in _PROBLEMS.items()
+        f"  {name + '{1,2,3}' * (name in _NUMBERED):17}"
+        + inspect.cleandoc(make.__doc__ or name).splitlines()[0]
+        for name, make in _MAKERS.items()
     ]
     methods = [f"  {name:17}{description}" for name, (_, description, _) in _METHODS.items()]
     example = "  nmjax compare sincos --methods nmbbp adam --trials 5000"
@@ -117,7 +125,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with jax.enable_x64(options.float64 or jax.config.read("jax_enable_x64")):
             problem = _PROBLEMS[options.problem]()
             study = nmjax.compare(problem, methods, trials=options.trials, seed=options.seed)
-    except ValueError as error:
+    except (OSError, ValueError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:
         return 130

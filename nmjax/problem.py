@@ -23,6 +23,8 @@ class Problem:
             it converges.
         max_evals: the most points that one trial may evaluate, its start included.
         gtol: the tolerance for convergence; see `minimize`.
+        goal_on: `goal_on(params, *args)`, a scalar such as an error rate, to hold against `goal`
+            in place of the loss. It need not be differentiable.
 
     Example:
         >>> import jax, jax.numpy as jnp, nmjax
@@ -40,6 +42,7 @@ class Problem:
     goal: float | None = None
     max_evals: int = 1000
     gtol: float | None = None
+    goal_on: Callable[..., jax.Array] | None = None
 
     def __post_init__(self) -> None:
         checks.function("loss", self.loss, "`loss(params, *args)`")
@@ -47,3 +50,5 @@ class Problem:
             checks.function("init", self.init, "`init(key)`")
         checks.argument_tuple(self.args)
         checks.limits(self.goal, self.gtol, self.max_evals)
+        if self.goal_on is not None:
+            checks.function("goal_on", self.goal_on, "`goal_on(params, *args)`")

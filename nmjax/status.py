@@ -15,7 +15,7 @@ class Status(enum.IntEnum):
     RUNNING = 0
     """Never in a result."""
     GOAL_MET = 1
-    """The loss fell to the goal."""
+    """The loss, or what the goal is on, fell to the goal."""
     CONVERGED = 2
     """The gradient vanished. A success if there is no goal; else a minimum above the goal."""
     MAX_EVALS = 3

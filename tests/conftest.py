@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import jax
+import pooch
 import pytest
 
 
@@ -15,6 +16,19 @@ def pytest_configure(config):
         trial = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
         ran = subprocess.run(trial, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True)
         os.environ["XLA_FLAGS"] = flags if ran.returncode == 0 else ""
+
+
+@pytest.fixture(autouse=True)
+def skip_in_place_of_downloading(monkeypatch):
+    """A test that lacks a data file is skipped. Only the tests' own server may be asked for one."""
+    fetch = pooch.Pooch.fetch
+
+    def fetch_locally(files, name, **options):
+        if not files.get_url(name).startswith("http://127.0.0.1:"):
+            pytest.skip(f"{name} is not under NMJAX_DATA")
+        return fetch(files, name, **options)
+
+    monkeypatch.setattr(pooch.Pooch, "fetch", fetch_locally)
 
 
 @pytest.fixture

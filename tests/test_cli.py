@@ -18,6 +18,20 @@ def test_prints_the_study(capsys):
     )
 
 
+def test_a_problem_with_a_test_set_shows_its_test_error(capsys):
+    assert main(["compare", "heart2", "--methods", "scg", "--trials", "4"]) == 0
+    assert "test error" in capsys.readouterr().out
+
+
+def test_a_bad_data_file_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("NMJAX_DATA", str(tmp_path))
+    (tmp_path / "fonts").mkdir()
+    (tmp_path / "fonts/6x10.bdf").write_text("<html>")
+    with pytest.raises(SystemExit, match="2"):
+        main(["compare", "alphabet"])
+    assert "6x10.bdf fails its checksum" in capsys.readouterr().err
+
+
 def test_runs_as_a_program(tmp_path):
     command = [sys.executable, "-m", "nmjax", "compare", "parity", "--float64"]
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
@@ -28,7 +42,9 @@ def test_runs_as_a_program(tmp_path):
 def test_help_lists_problems_and_methods(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["compare", "--help"])
-    assert {"parity", "sincos", "xor", "nmbbp", "adam"} <= set(capsys.readouterr().out.split())
+    assert {"parity", "sincos", "xor", "cancer{1,2,3}", "nmbbp", "adam"} <= set(
+        capsys.readouterr().out.split()
+    )
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ import sys, jax
 settings = dict(jax.config.values)
 import nmjax
 assert settings.items() <= jax.config.values.items()
-assert not {"pandas", "matplotlib"} & sys.modules.keys()
+assert not {"pandas", "matplotlib", "pooch", "skimage", "PIL"} & sys.modules.keys()
 jax.config.update("jax_num_cpu_devices", 3)  # refused once an array exists
 assert len(jax.devices("cpu")) == 3
 """

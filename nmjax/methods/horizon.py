@@ -39,14 +39,18 @@ class AdaptiveHorizonState(NamedTuple):
 
 
 class AdaptiveHorizon(NamedTuple):
-    """Grows where the surface flattens and shrinks where it steepens (eq. 13)."""
+    """Grows where the surface flattens and shrinks where it steepens (eq. 13).
+
+    `horizon="adaptive"` is `AdaptiveHorizon()`. Give one of these as `horizon` for other settings.
+    """
 
     longest: int = PAPER_HORIZON
+    first: float | None = None
+    """Where it starts, if not at `longest`."""
 
     def init(self, weights: jax.Array) -> AdaptiveHorizonState:
-        return AdaptiveHorizonState(
-            jnp.int32(self.longest), -jnp.ones((), weights.dtype), jnp.int32(0)
-        )
+        length = jnp.asarray(self.longest if self.first is None else self.first).astype(jnp.int32)
+        return AdaptiveHorizonState(length, -jnp.ones((), weights.dtype), jnp.int32(0))
 
     def update(
         self, state: AdaptiveHorizonState, last: Secant
@@ -65,7 +69,11 @@ class AdaptiveHorizon(NamedTuple):
 def make_horizon(horizon: Any) -> FixedHorizon | AdaptiveHorizon:
     """Read the `horizon` argument of the public functions."""
     if isinstance(horizon, str):
-        return checks.choice("horizon", horizon, {"adaptive": AdaptiveHorizon()})
+        horizon = checks.choice("horizon", horizon, {"adaptive": AdaptiveHorizon()})
+    if isinstance(horizon, AdaptiveHorizon):
+        longest = checks.whole_number("longest", horizon.longest, 1, 100_000)
+        first = longest if horizon.first is None else horizon.first
+        return AdaptiveHorizon(longest, float(checks.whole_number("first", first, 1, longest)))
     if isinstance(horizon, jax.Array):
         # `optax.inject_hyperparams` passes an array that is traced in some calls and not in
         # others, and the window must have one size in all of them.

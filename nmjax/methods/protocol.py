@@ -42,11 +42,13 @@ class Evaluation(NamedTuple):
     unit: ArrayLike = 1.0
     """`value` times this is the loss as the user sees it. A standardised MLP sets it."""
     goal: Any = None
-    """The run's goal, if it has one, in the units of `value`."""
+    """The run's goal, if it has one on the loss, in the units of `value`."""
     gtol: Any = None
     """The run's tolerance for convergence. A rule that `stops_itself` is always told it."""
     can_restart: bool = False
     """Whether the run has a way to draw starts. Only a rule that `draws_starts` is told so."""
+    has_goal: bool = False
+    """Whether the run has a goal, on the loss or on anything else."""
 
 
 class Reply(NamedTuple):

@@ -56,8 +56,40 @@ def _is_numeric(column: Any) -> bool:
     return True
 
 
-def read_labels(name: str, labels: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct class labels, and a one-hot row for each pattern."""
+def column_names(table: Any) -> list[Any] | None:
+    """The names of a data frame's columns."""
+    return list(table.columns) if hasattr(table, "columns") else None
+
+
+def read_like(name: str, table: Any, columns: list[Any] | None, width: int) -> Any:
+    """Read further rows of a table that had these `columns`, or else this `width`, in training."""
+    if columns is not None and column_names(table) not in (None, columns):
+        if missing := [column for column in columns if column not in table.columns]:
+            raise ValueError(f"`{name}` lacks the columns {missing}.")
+        table = table[columns]
+    table = read_table(name, table)
+    if table.shape[1:] != (width,) and (table.ndim, width) != (1, 1):
+        raise ValueError(
+            f"`{name}` must have shape (rows, {width}), as in training, not {table.shape}."
+        )
+    return table.reshape(len(table), -1)
+
+
+def check_paired(x_name: str, x: Any, y_name: str, y: Any) -> None:
+    """Insist on as many targets as inputs."""
+    if len(x) != len(y):
+        raise ValueError(
+            f"`{x_name}` has {len(x)} rows but `{y_name}` has {len(y)}. "
+            "Each needs one row for each pattern."
+        )
+
+
+def read_labels(
+    name: str, labels: Any, classes: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes, by default the distinct labels, and a one-hot row for each pattern."""
+    if np.ndim(labels) != 1:
+        raise ValueError(f"`{name}` must be one axis of labels, not shape {np.shape(labels)}.")
     array = np.array(np.asarray(labels).tolist())  # by way of a list, so that objects get a dtype
     if array.dtype.kind in "fiub":
         if np.any(read_table(name, labels) % 1):
@@ -68,10 +100,12 @@ def read_labels(name: str, labels: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(
             f"`{name}` must hold labels, all numbers or all strings, with none missing or NaN."
         )
-    classes, codes = np.unique(array, return_inverse=True)
+    classes = np.unique(array) if classes is None else classes
     if len(classes) < 2:
         raise ValueError(f"`{name}` must hold at least two classes, not {classes.tolist()}.")
-    return classes, np.eye(len(classes))[codes]
+    if unknown := set(array.tolist()) - set(classes.tolist()):
+        raise ValueError(f"`{name}` has labels that training did not: {sorted(unknown)}.")
+    return classes, (array[:, None] == classes).astype(np.float64)
 
 
 class Scaling(NamedTuple):

@@ -8,9 +8,19 @@ import jax
 import numpy as np
 
 from nmjax import checks
-from nmjax.mlp.data import Scaling, as_float64, column_scaling, read_labels, read_table
+from nmjax.mlp.data import (
+    Scaling,
+    as_float64,
+    check_paired,
+    column_names,
+    column_scaling,
+    read_labels,
+    read_like,
+    read_table,
+)
 from nmjax.mlp.losses import CrossEntropy, SquaredError
 from nmjax.mlp.network import Activation, Params, check_activation, forward
+from nmjax.mlp.scores import Coding, ErrorRate, Scores, coding_of, score_networks
 from nmjax.mlp.starts import INITS
 from nmjax.problem import Problem
 from nmjax.staging import run_staged
@@ -21,6 +31,7 @@ class MlpProblem(Problem):
     """What `mlp_problem` returns. `args` is `(x, y)` after any scaling."""
 
     loss: Any
+    goal_on: Any = None
     sizes: tuple[int, ...]
     inputs: Scaling
     targets: Scaling
@@ -30,6 +41,19 @@ class MlpProblem(Problem):
     """The class that each output stands for, if `y` held labels."""
     is_flat: bool
     """Whether `y` had one axis."""
+    target_columns: list[Any] | None = None
+    """The names of the targets, if they came in a data frame."""
+    coding: Coding | None = None
+    """How the targets stand for classes, if they do."""
+    test: tuple[np.ndarray, np.ndarray] | None = None
+    """The held-out `(x, y)`, in the user's units and labels."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.goal_on, ErrorRate) and not 0 <= (self.goal or 0) < 1:
+            raise ValueError(
+                f"A `goal` on the error rate must be a fraction, as 0.03 for 3%, not {self.goal}."
+            )
 
     def predict(self, params: Params, x: Any) -> Any:
         """Predict for the rows of `x`, in the units, labels and shape of `y`.
@@ -37,29 +61,50 @@ class MlpProblem(Problem):
         `params` is one network, such as `trials.best.params`, or many, such as `trials.params`, in
         which case the predictions gain a leading trial axis.
         """
-        outputs = self.outputs(params, x)
-        if self.classes is not None:
-            return self.classes[outputs.argmax(axis=-1)]
-        return outputs[..., 0] if self.is_flat else outputs
+        return self._as_given(self.outputs(params, x))
 
     def outputs(self, params: Params, x: Any) -> Any:
         """Like `predict`, with a column for each output. For labels, they are probabilities."""
         self._check_params(params)
-        x = self.inputs.apply(self._read_inputs(x))
+        x = self.inputs.apply(read_like("x", x, self.columns, self.sizes[0]))
         outputs = run_staged(_forward_all, (self.loss.activation, self.loss.output), params, x)
         return self.targets.undo(as_float64(outputs))
 
-    def _read_inputs(self, x: Any) -> Any:
-        if self.columns is not None and hasattr(x, "columns") and list(x.columns) != self.columns:
-            if missing := [name for name in self.columns if name not in x.columns]:
-                raise ValueError(f"`x` lacks the columns {missing}.")
-            x = x[self.columns]
-        table = read_table("x", x)
-        if table.shape[1:] != self.sizes[:1] and (table.ndim, self.sizes[0]) != (1, 1):
-            raise ValueError(
-                f"`x` must have shape (rows, {self.sizes[0]}), as in training, not {table.shape}."
-            )
-        return table.reshape(len(table), -1)
+    def score(self, params: Params, x: Any = None, y: Any = None) -> Scores:
+        """The loss and the error rate on the rows given, or else on the test set.
+
+        `params` is one network or many, as for `predict`.
+
+        Example:
+            >>> import nmjax, numpy as np
+            >>> x, test = [-2, -1, 1, 2], ([-3, 3, 4, 5], ["low", "high", "high", "low"])
+            >>> y = ["low", "low", "high", "high"]
+            >>> problem = nmjax.mlp_problem(x, y, (), loss="cross_entropy", goal=0.01, test=test)
+            >>> print(problem.score(nmjax.run_trials(problem, trials=3).params).error_rate)
+            [0.25 0.25 0.25]
+        """
+        if x is None and y is None and self.test is not None:
+            x, y = self.test
+        if x is None or y is None:
+            raise TypeError("Give `score` both `x` and `y`, or give `mlp_problem` a `test` set.")
+        self._check_params(params)
+        x, y = self._read_pair("x", x, "y", y)
+        return score_networks(self.loss, self.targets, self.coding, params, self.inputs.apply(x), y)
+
+    def _read_pair(self, x_name: str, x: Any, y_name: str, y: Any) -> tuple[Any, Any]:
+        x = read_like(x_name, x, self.columns, self.sizes[0])
+        if self.classes is not None:
+            _, y = read_labels(y_name, y, self.classes)
+        y = read_like(y_name, y, self.target_columns, self.sizes[-1])
+        check_paired(x_name, x, y_name, y)
+        if self.coding is not None:
+            self.coding.check(y_name, y)
+        return x, y
+
+    def _as_given(self, outputs: Any) -> Any:
+        if self.classes is not None:
+            return self.classes[outputs.argmax(axis=-1)]
+        return outputs[..., 0] if self.is_flat else outputs
 
     def _check_params(self, params: Params) -> None:
         shapes = [np.shape(leaf) for leaf in jax.tree.leaves(params)]
@@ -76,7 +121,8 @@ class MlpProblem(Problem):
         return "-".join(map(str, self.sizes))
 
     def __repr__(self) -> str:
-        limits = f"goal={self.goal}, max_evals={self.max_evals}"
+        on = " on the error rate" if isinstance(self.goal_on, ErrorRate) else ""
+        limits = f"goal={self.goal}{on}, max_evals={self.max_evals}"
         return f"MlpProblem({self._shape} network, {len(self.args[0]):,} patterns, {limits})"
 
 
@@ -101,6 +147,8 @@ def mlp_problem(
     goal: float | None = None,
     max_evals: int = 1000,
     gtol: float | None = None,
+    goal_on: str = "loss",
+    test: tuple[Any, Any] | None = None,
 ) -> MlpProblem:
     """The problem of fitting a multilayer perceptron to your data.
 
@@ -120,6 +168,8 @@ def mlp_problem(
         goal: see `Problem`.
         max_evals: see `Problem`.
         gtol: see `Problem`.
+        goal_on: "loss", or "error_rate" for the fraction of patterns put in the wrong class.
+        test: held-out `(x, y)`, for `score`. It plays no part in training.
 
     Example:
         >>> import nmjax, numpy as np
@@ -132,23 +182,22 @@ def mlp_problem(
     check_activation("activation", activation)
     check_activation("output", output)
     checks.choice("loss", loss, dict.fromkeys(["sse", "mse", "cross_entropy"]))
+    checks.choice("goal_on", goal_on, dict.fromkeys(["loss", "error_rate"]))
     draw = checks.choice("init", init, INITS)
     widths = [checks.whole_number("hidden", width, 1) for width in np.atleast_1d(hidden).tolist()]
 
-    columns = list(x.columns) if hasattr(x, "columns") else None
+    columns, target_columns = column_names(x), column_names(y)
     x, classes = read_table("x", x), None
     if loss == "cross_entropy" and np.ndim(y) == 1:
         classes, y = read_labels("y", y)
     y = read_table("y", y)
-    if len(x) != len(y):
-        raise ValueError(
-            f"`x` has {len(x)} rows but `y` has {len(y)}. Each needs one row for each pattern."
-        )
+    check_paired("x", x, "y", y)
     is_flat = y.ndim == 1
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
 
     scales_targets = standardize and output == "linear" and loss != "cross_entropy"
     inputs, targets = column_scaling(x, standardize), column_scaling(y, scales_targets)
+    coding = coding_of(y, loss == "cross_entropy", output == "linear")
     x, y = inputs.apply(x), targets.apply(y)
     sizes = (x.shape[1], *widths, y.shape[1])
 
@@ -161,20 +210,40 @@ def mlp_problem(
         )
     else:
         objective = SquaredError(activation, output, loss == "mse")
-    return MlpProblem(
+    problem = MlpProblem(
         loss=objective,
         init=draw(sizes, activation, x),
         args=(x, y),
         goal=goal,
         max_evals=max_evals,
         gtol=gtol,
+        goal_on=None if goal_on == "loss" else _error_rate(objective, targets, coding),
         sizes=sizes,
         inputs=inputs,
         targets=targets,
         columns=columns,
         classes=classes,
         is_flat=is_flat,
+        target_columns=target_columns,
+        coding=coding,
     )
+    return problem if test is None else _with_test(problem, test)
+
+
+def _error_rate(loss: Any, targets: Scaling, coding: Coding | None) -> ErrorRate:
+    if coding is None:
+        raise ValueError(
+            'An error rate needs classes. Give `y` as labels under `loss="cross_entropy"`, '
+            "or as columns of two values, such as 0 and 1."
+        )
+    return ErrorRate(loss, targets, coding)
+
+
+def _with_test(problem: MlpProblem, test: Any) -> MlpProblem:
+    if not isinstance(test, tuple | list) or len(test) != 2:
+        raise TypeError("`test` must be a pair, `(x, y)`.")
+    x, y = problem._read_pair("test[0]", test[0], "test[1]", test[1])
+    return dataclasses.replace(problem, test=(x, problem._as_given(y)))
 
 
 def _loss_unit(targets: Scaling) -> float:

@@ -72,6 +72,17 @@ def _spread(
     return weights, length * bias - jnp.sum(weights * centre, axis=0)
 
 
+class ScaledOutputLayer(NamedTuple):
+    """The starts of `init`, with the last layer's weights and biases multiplied by `scale`."""
+
+    init: Any
+    scale: float
+
+    def __call__(self, key: jax.Array) -> Params:
+        *hidden, (weights, bias) = self.init(key)
+        return [*hidden, (self.scale * weights, self.scale * bias)]
+
+
 def _nguyen_widrow(sizes: tuple[int, ...], activation: Activation, x: np.ndarray) -> NguyenWidrow:
     centre, radius = (x.max(axis=0) + x.min(axis=0)) / 2, np.ptp(x, axis=0) / 2
     return NguyenWidrow(sizes, activation, centre, np.where(varies(x), radius, 1))

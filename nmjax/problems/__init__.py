@@ -1,5 +1,6 @@
 """Ready-made problems."""
 
+from nmjax.problems.fonts import alphabet, numerals
 from nmjax.problems.multimodal import (
     branin,
     goldstein_price,
@@ -9,13 +10,24 @@ from nmjax.problems.multimodal import (
     six_hump_camel,
 )
 from nmjax.problems.synthetic import parity, sincos, xor
+from nmjax.problems.tabular import cancer, diabetes, heart, monks, pen_digits
+from nmjax.problems.textures import brodatz, endoscopy
 
 __all__ = [
+    "alphabet",
     "branin",
+    "brodatz",
+    "cancer",
+    "diabetes",
+    "endoscopy",
     "goldstein_price",
     "griewank",
     "hartmann",
+    "heart",
+    "monks",
+    "numerals",
     "parity",
+    "pen_digits",
     "shekel",
     "sincos",
     "six_hump_camel",

@@ -9,7 +9,7 @@ import optax
 from nmjax.methods.method import rule_of
 from nmjax.methods.named.nonmonotone import nmbbp, nmbpm, nmbpvs
 from nmjax.problem import Problem
-from nmjax.report.summary import summarize
+from nmjax.report.summary import summarize, summarize_test
 from nmjax.space import PyTree
 from nmjax.trials.run_trials import Trials, prepare_trials
 from nmjax.trials.starts import prepare_starts
@@ -27,6 +27,8 @@ _COLUMNS = {
     "grads_mean": ("grads", "{:.1f}"),
     "evals_per_success": ("evals/success", "{:.0f}"),
     "value_median": ("median loss", "{:.4g}"),
+    "test_loss_median": ("test loss", "{:.4g}"),
+    "test_error_median": ("test error", "{:.2%}"),
 }
 _REASONS = {
     "evals_per_success": "fewest evaluations per success",
@@ -41,6 +43,7 @@ class Study(Mapping[str, Trials]):
     def __init__(self, problem: Problem, trials: Mapping[str, Trials]) -> None:
         self.problem = problem
         self._trials = dict(trials)
+        self._tests = [summarize_test(problem, runs) for runs in self.values()]
 
     def __getitem__(self, label: str) -> Trials:
         return self._trials[label]
@@ -52,10 +55,12 @@ class Study(Mapping[str, Trials]):
         return len(self._trials)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each method, and a column for each field of `Summary`."""
+        """A row for each method, and a column for each field of `Summary` and each test score."""
         import pandas as pd  # noqa: PLC0415 (slow to import, and only needed here)
 
-        return pd.DataFrame([summarize(trials) for trials in self.values()], index=list(self))
+        pairs = zip(self.values(), self._tests, strict=True)
+        rows = [summarize(trials)._asdict() | test for trials, test in pairs]
+        return pd.DataFrame(rows, index=list(self))
 
     @property
     def winner(self) -> str:
@@ -81,11 +86,9 @@ class Study(Mapping[str, Trials]):
 
     def _title(self) -> str:
         trials = len(next(iter(self.values())))
-        aim = (
-            "converging"
-            if self.problem.goal is None
-            else f"a loss of {self.problem.goal:g} or less"
-        )
+        goal, goal_on = self.problem.goal, self.problem.goal_on
+        measure = "a loss" if goal_on is None else getattr(goal_on, "in_words", "a `goal_on`")
+        aim = "converging" if goal is None else f"{measure} of {goal:g} or less"
         budget = f"{self.problem.max_evals:,} evaluations"
         return f"{trials:,} trials for each method. Success is {aim} within {budget}."
 
@@ -107,6 +110,7 @@ def _formatted(frame: "pd.DataFrame") -> "pd.DataFrame":
     shown = {
         heading: frame[name].map(form.format, na_action="ignore")
         for name, (heading, form) in _COLUMNS.items()
+        if name in frame
     }
     return frame[[]].assign(**shown)
 

@@ -1,6 +1,6 @@
 """The figures that describe one method's trials."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,19 @@ def summarize(trials: Trials) -> Summary:
         float(values.min()),
         float(np.median(values)),
     )
+
+
+def summarize_test(problem: Any, trials: Trials) -> dict[str, float]:
+    """The median scores of all the trials on the problem's test set, if it has one."""
+    if getattr(problem, "test", None) is None:
+        return {}
+    loss, error_rate = problem.score(trials.params)
+    scores = {"test_loss_median": loss, "test_error_median": error_rate}
+    return {
+        name: float(np.median(np.where(np.isnan(score), np.inf, score)))
+        for name, score in scores.items()
+        if score is not None
+    }
 
 
 def _spread(counts: np.ndarray) -> tuple[float, float, float, float]:

@@ -23,6 +23,7 @@ def minimize(
     *,
     args: tuple[Any, ...] = (),
     goal: float | None = None,
+    goal_on: Loss | None = None,
     gtol: float | None = None,
     max_evals: int = 1000,
     init: Init | None = None,
@@ -36,6 +37,8 @@ def minimize(
         method: one of ours, or any Optax optimiser. The default is `nmbbp()`.
         args: further arguments of `loss`. Their arrays and floats are traced.
         goal: stop, with success, at the first iterate whose loss is at or below this.
+        goal_on: `goal_on(params, *args)`, a scalar such as an error rate, to hold against `goal`
+            in place of the loss. It need not be differentiable.
         gtol: stop when changing the params by this fraction would account for the gradient that
             is left. With no goal it defaults to 1e-6 in float32 and 1e-10 in float64, and stopping
             so is a success. With a goal it is off unless given, as a run may yet leave a plateau.
@@ -51,12 +54,16 @@ def minimize(
         [-1.  1.] [converged converged]
     """
     checks.function("loss", loss, "`loss(params, *args)`")
+    if goal_on is not None:
+        checks.function("goal_on", goal_on, "`goal_on(params, *args)`")
     if (init is None) != (key is None):
         raise TypeError("Give both `init` and `key`, so that starts can be drawn, or neither.")
     if init is not None:
         checks.function("init", init, "`init(key)`")
         key = check_key(key)
-    task = make_task(method, loss, args, space_of(params), goal, gtol, max_evals, init, key)
+    task = make_task(
+        method, loss, args, space_of(params), goal, goal_on, gtol, max_evals, init, key
+    )
     if init is not None and draws_starts(task.rule) and task.draw is None:
         raise ValueError("`init` must draw from its key, with `jax.random`.")
     return run_staged(_solve, (task,), params)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from nmjax import checks
 from nmjax.methods.protocol import Evaluation, nan_unless_finite
@@ -38,14 +39,24 @@ class Objective(NamedTuple):
     space: Space
     unit: float
 
-    def evaluate(self, weights: jax.Array) -> tuple[jax.Array, Evaluation]:
-        """Return the loss in the user's units, and what the method is told."""
-        value, parts = self.program(weights)
+    def evaluate(self, weights: jax.Array) -> tuple[jax.Array, jax.Array, Evaluation]:
+        """Return the loss in the user's units, what the goal is on, and what the method is told."""
+        value, parts, measure = self.program(weights)
         told = nan_unless_finite(parts.pop("value"), *parts.values())
         unit = jnp.asarray(self.unit, told.dtype)
-        return value, Evaluation(
+        seen = Evaluation(
             weights, told, space=self.space, value_fn=self.value_fn, unit=unit, **parts
         )
+        return value, value if measure is None else measure, seen
+
+    @property
+    def value_dtype(self) -> np.dtype:
+        return self.program.output[0].dtype
+
+    @property
+    def measure(self) -> jax.ShapeDtypeStruct | None:
+        """What the goal is on, if that is not the loss."""
+        return self.program.output[2]
 
     def value_fn(self, params: PyTree) -> jax.Array:
         """The loss as the method sees it, differentiable by way of the program's own gradient."""
@@ -71,7 +82,7 @@ def full_precision() -> AbstractContextManager[Any]:
 
 
 def make_objective(
-    loss: Loss, args: tuple[Any, ...], space: Space, needs: tuple[str, ...]
+    loss: Loss, goal_on: Loss | None, args: tuple[Any, ...], space: Space, needs: tuple[str, ...]
 ) -> Objective:
     """Trace `loss(params, *args)` once, with its gradient and whatever else `needs` names."""
     for need in needs:
@@ -82,7 +93,7 @@ def make_objective(
             "or use an MLP with a squared loss."
         )
     with full_precision():
-        program = stage_model(_evaluate, (loss, args, space, needs), space.weights)
+        program = stage_model(_evaluate, (loss, goal_on, args, space, needs), space.weights)
     return Objective(program, space, _unit(loss))
 
 
@@ -92,8 +103,13 @@ def _unit(loss: Any) -> Any:
 
 
 def _evaluate(
-    loss: Any, args: tuple[Any, ...], space: Space, needs: tuple[str, ...], weights: jax.Array
-) -> tuple[jax.Array, dict[str, jax.Array]]:
+    loss: Any,
+    goal_on: Loss | None,
+    args: tuple[Any, ...],
+    space: Space,
+    needs: tuple[str, ...],
+    weights: jax.Array,
+) -> tuple[jax.Array, dict[str, jax.Array], jax.Array | None]:
     unit = _unit(loss)
 
     def scalar_loss(params: PyTree) -> jax.Array:
@@ -119,4 +135,7 @@ def _evaluate(
     elif "residuals" in needs:
         parts["residuals"], _ = residuals(weights)
     parts |= {"value": value / unit, "grad": grad}
-    return value, {name: part.astype(space.dtype) for name, part in parts.items()}
+    measure = None
+    if goal_on is not None:  # in one program with the loss, so that XLA shares the forward pass
+        measure = checks.scalar_loss("goal_on", goal_on(space.unravel(weights), *args))
+    return value, {name: part.astype(space.dtype) for name, part in parts.items()}, measure

@@ -86,6 +86,7 @@ def make_task(
     args: Any,
     space: Space,
     goal: float | None,
+    goal_on: Loss | None,
     gtol: float | None,
     max_evals: int,
     init: Init | None,
@@ -98,9 +99,11 @@ def make_task(
         gtol = convergence.default_gtol(min(space.dtypes))
     if isinstance(budget, int):
         budget = np.int32(budget)  # an array is data, so a new budget compiles nothing
-    objective = make_objective(loss, checks.argument_tuple(args), space, rule.needs)
+    goal_on = None if goal is None else goal_on
+    objective = make_objective(loss, goal_on, checks.argument_tuple(args), space, rule.needs)
     if isinstance(goal, float):
-        goal = _rounded_down(goal, objective.program.output[0].dtype)
+        measure = objective.measure
+        goal = _rounded_down(goal, objective.value_dtype if measure is None else measure.dtype)
     draw = stage_draw(init, key, space) if init is not None and draws_starts(rule) else None
     return Task(rule, objective, goal, gtol, budget, draw)
 
@@ -117,7 +120,7 @@ def start_run(task: Task, weights: jax.Array) -> Run:
     method = jax.tree.map(jnp.asarray, rule.init(weights, task.objective.space))
     watch = None if task.gtol is None or stops_itself(rule) else convergence.start_watch(weights)
     draws = None if task.draw is None else Draws(jnp.uint32(0), jnp.bool_(False))
-    value = jnp.full((), jnp.inf, task.objective.program.output[0].dtype)
+    value = jnp.full((), jnp.inf, task.objective.value_dtype)
     running, zero = jnp.int32(Status.RUNNING), jnp.int32(0)
     outcome = Outcome(weights, value, running, zero, zero, zero, info_of(rule, method))
     return Run(weights, jnp.int32(1), method, watch, draws, outcome)
@@ -126,7 +129,7 @@ def start_run(task: Task, weights: jax.Array) -> Run:
 def advance_run(task: Task, run: Run) -> Run:
     """Evaluate one point and tell the method. Once a run has stopped, its outcome stays fixed."""
     rule, before = with_dtype(task.rule, run.request.dtype), run.outcome
-    value, seen = _evaluate(task, run.request)
+    value, meets_goal, seen = _evaluate(task, run.request)
     with full_precision():
         method, reply = jax.tree.map(jnp.asarray, rule.step(run.method, seen))
     chex.assert_trees_all_equal_shapes_and_dtypes(method, run.method)
@@ -139,7 +142,6 @@ def advance_run(task: Task, run: Run) -> Run:
         watch, reply, has_strayed = convergence.observe(watch, seen, reply)
 
     is_iterate, is_finite = reply.is_iterate, ~jnp.isnan(seen.value)
-    meets_goal = False if task.goal is None else value <= jnp.asarray(task.goal, value.dtype)
     is_best = is_start | (is_iterate & is_finite & (~(score > best_score) | meets_goal))
     best_weights, best_value = choose(
         is_best, (seen.weights, value), (before.weights, before.value)
@@ -190,13 +192,20 @@ def supply_start(task: Task, run: Run, trial: jax.Array) -> Run:
     return choose(run.draws.is_waiting, supplied, run)
 
 
-def _evaluate(task: Task, weights: jax.Array) -> tuple[jax.Array, Evaluation]:
-    """The loss in the user's units, and all that the method is told."""
-    value, seen = task.objective.evaluate(weights)
-    return value, seen._replace(
-        goal=None if task.goal is None else jnp.asarray(task.goal, weights.dtype) / seen.unit,
-        gtol=None if task.gtol is None else jnp.asarray(task.gtol, weights.dtype),
-        can_restart=task.draw is not None,
+def _evaluate(task: Task, weights: jax.Array) -> tuple[jax.Array, Any, Evaluation]:
+    """The loss in the user's units, whether the goal is met, and all that the method is told."""
+    value, measure, seen = task.objective.evaluate(weights)
+    meets_goal = False if task.goal is None else measure <= jnp.asarray(task.goal, measure.dtype)
+    if task.goal is not None and task.objective.measure is None:
+        seen = seen._replace(goal=jnp.asarray(task.goal, weights.dtype) / seen.unit)
+    return (
+        value,
+        meets_goal,
+        seen._replace(
+            has_goal=task.goal is not None,
+            gtol=None if task.gtol is None else jnp.asarray(task.gtol, weights.dtype),
+            can_restart=task.draw is not None,
+        ),
     )
 
 

@@ -35,7 +35,7 @@ class Trials(Result):
 
     @property
     def best(self) -> Result:
-        """The trial with the lowest loss."""
+        """The trial with the lowest loss, among those that met the goal if any did."""
         if not len(self):
             raise ValueError("There is no best trial: no trials were selected.")
         never_began = (self.status_code == Status.NON_FINITE) & (self.num_steps == 0)
@@ -44,7 +44,9 @@ class Trials(Result):
             raise ValueError(
                 "There is no best trial: the loss or its gradient was not finite at any start."
             )
-        return self[np.argmin(np.where(never_began, np.inf, self.value))]
+        met_goal = self.status_code == Status.GOAL_MET
+        is_candidate = met_goal if met_goal.any() else ~never_began
+        return self[np.argmin(np.where(is_candidate, self.value, np.inf))]
 
     def __repr__(self) -> str:
         codes = self.status_code
@@ -88,6 +90,7 @@ def prepare_trials(problem: Problem, method: Any, starts: Starts) -> Callable[[]
         problem.args,
         starts.space,
         problem.goal,
+        problem.goal_on,
         problem.gtol,
         problem.max_evals,
         problem.init,

@@ -11,13 +11,13 @@ import optax
 from nmjax import checks
 from nmjax.methods.backtracking import NonmonotoneSearch
 from nmjax.methods.directions import BarzilaiBorwein, HeavyBall, Lipschitz
-from nmjax.methods.horizon import PAPER_HORIZON, make_horizon
+from nmjax.methods.horizon import PAPER_HORIZON, AdaptiveHorizon, make_horizon
 from nmjax.methods.line_rule import line_method
 from nmjax.methods.method import Method
 from nmjax.methods.protocol import Direction
 from nmjax.methods.transforms import scale_by_direction, scale_by_search
 
-Horizon = int | Literal["adaptive"]
+Horizon = int | Literal["adaptive"] | AdaptiveHorizon
 
 INITIAL_RATE = 0.1
 _SLOPE_RTOL = 1e-5
@@ -121,7 +121,8 @@ def nonmonotone(
     Args:
         transform: an Optax optimiser, or a `nmjax.methods.Direction`.
         horizon: 0 gives Armijo's monotone rule. `"adaptive"` starts at 10 and moves within 1..10:
-            up after two falls of |y| / |s| in a row, and down after two rises.
+            up after two falls of |y| / |s| in a row, and down after two rises. For another start
+            or limit, give `nmjax.methods.AdaptiveHorizon(longest, first)`.
         slope_rtol: the paper's gamma.
         max_backtracking_steps: after this many halvings, the search gives up and does not move.
         store_grad: keep the next gradient in the state, for `optax.value_and_grad_from_state`.

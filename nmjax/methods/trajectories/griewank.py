@@ -113,7 +113,7 @@ class Griewank(NamedTuple):
         if self.target is not None:
             return self.target / jnp.asarray(seen.unit)
         if seen.goal is None:
-            raise ValueError("`griewank` needs a `target`, or a run with a `goal`.")
+            raise ValueError("`griewank` needs a `target`, or a run with a `goal` on the loss.")
         return seen.goal
 
 

@@ -98,7 +98,7 @@ class SnymanFatti(NamedTuple):
         status = first_that_holds(
             (jnp.isinf(lowest_value), Status.NON_FINITE),
             (not seen.can_restart, reply.status),
-            (is_confident & (seen.goal is None), tally.status),
+            (is_confident & (not seen.has_goal), tally.status),
         )
 
         restart = has_ended | is_bad_start

@@ -1,0 +1,108 @@
+"""The papers' problems on public tables. docs/data.md has the credits."""
+
+import numpy as np
+
+from nmjax import checks
+from nmjax.mlp.problem import MlpProblem, mlp_problem
+from nmjax.problems.files import data_file
+
+_VALUES_PER_ATTRIBUTE = (3, 3, 2, 3, 4, 2)
+
+
+def cancer(split: int = 1, *, goal: float | None = 0.05, max_evals: int = 1000) -> MlpProblem:
+    """Proben1's breast cancer diagnoses on a 9-4-2-2 network, as in Petalas and Vrahatis."""
+    return _proben1("cancer", split, (4, 2), goal, max_evals)
+
+
+def heart(split: int = 1, *, goal: float | None = 0.1, max_evals: int = 1000) -> MlpProblem:
+    """Proben1's heart disease diagnoses on a 35-8-2 network, as in Petalas and Vrahatis."""
+    return _proben1("heart", split, (8,), goal, max_evals)
+
+
+def diabetes(split: int = 1, *, goal: float | None = 0.15, max_evals: int = 1000) -> MlpProblem:
+    """Proben1's diabetes diagnoses on an 8-2-2-2 network, as in Petalas and Vrahatis."""
+    return _proben1("diabetes", split, (2, 2), goal, max_evals)
+
+
+def _proben1(
+    name: str, split: int, hidden: tuple[int, ...], goal: float | None, max_evals: int
+) -> MlpProblem:
+    path = data_file(f"proben1/{name}{checks.whole_number('split', split, 1, 3)}.dt")
+    lines = path.read_text().splitlines()
+    header, rows = dict(line.split("=") for line in lines[:7]), np.loadtxt(lines[7:])
+    # Between the two lie the validation rows, which the paper does not use.
+    train, test = rows[: int(header["training_examples"])], rows[-int(header["test_examples"]) :]
+    return mlp_problem(
+        train[:, :-2],
+        train[:, -2:],
+        hidden=hidden,
+        activation="logistic",
+        output="logistic",
+        init="uniform",
+        standardize=False,
+        goal=goal,
+        max_evals=max_evals,
+        test=(test[:, :-2], test[:, -2:]),
+    )
+
+
+def monks(
+    number: int = 1, *, test: str = "held_out", goal: float | None = 0.1, max_evals: int = 2000
+) -> MlpProblem:
+    """A MONK's problem on a 17-3-1, 17-2-1 or 17-4-1 network, as in Thrun et al. (1991).
+
+    Args:
+        number: 1, 2 or 3. Six of the third's training labels are wrong on purpose.
+        test: "held_out", the cases that are not trained on, as in Plagianakos et al.; or "all" 432,
+            as in Thrun et al.
+    """
+    number = checks.whole_number("number", number, 1, 3)
+    keeps_all = checks.choice("test", test, {"held_out": False, "all": True})
+    (x, y), (all_x, all_y) = (_robots(f"monks/monks-{number}.{part}") for part in ("train", "test"))
+    is_tested = keeps_all | ~(all_x[:, None] == x).all(axis=2).any(axis=1)
+    return mlp_problem(
+        x,
+        y,
+        hidden=(3, 2, 4)[number - 1],
+        activation="logistic",
+        output="logistic",
+        loss="sse",
+        standardize=False,
+        goal=goal,
+        max_evals=max_evals,
+        test=(all_x[is_tested], all_y[is_tested]),
+    )
+
+
+def _robots(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """For each value of each attribute, 1 if the robot has it and -1 if not; and its class."""
+    labels, *attributes = np.loadtxt(data_file(name), dtype=int, usecols=range(7)).T
+    has_value = [
+        attribute == value
+        for attribute, count in zip(attributes, _VALUES_PER_ATTRIBUTE, strict=True)
+        for value in range(1, count + 1)
+    ]
+    return np.where(np.column_stack(has_value), 1.0, -1.0), labels
+
+
+def pen_digits(*, goal: float | None = 0.02, max_evals: int = 10_000) -> MlpProblem:
+    """7,494 handwritten digits on a 16-50-10 network, with a goal on the error rate."""
+    (x, y), test = (_strokes(f"pendigits/pendigits.{part}") for part in ("tra", "tes"))
+    return mlp_problem(
+        x,
+        y,
+        hidden=50,
+        activation="logistic",
+        loss="sse",
+        standardize=False,
+        goal=goal,
+        goal_on="error_rate",
+        max_evals=max_evals,
+        test=test,
+    )
+
+
+def _strokes(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Eight positions of the pen, from -1 to 1, and the digit as a one-hot row."""
+    rows = np.loadtxt(data_file(name), dtype=int, delimiter=",")
+    return rows[:, :-1] / 50 - 1, np.eye(10)[rows[:, -1]]
