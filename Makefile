@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench reproduce
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/nmjax compare parity --trials 1000
@@ -19,6 +19,10 @@ bench: $(VENV)/.demo
 	$(VENV)/bin/python -m experiments.interface_speed
 	$(VENV)/bin/python -m experiments.method_speed
 
+# `make reproduce ONLY="I fig2"` reruns a part. ONLY=--help lists the parts and options.
+reproduce: $(VENV)/.reproduce
+	$(VENV)/bin/python -m experiments.reproduce $(ONLY)
+
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
@@ -27,6 +31,6 @@ $(VENV)/.demo: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
+$(VENV)/.test $(VENV)/.lint $(VENV)/.reproduce: $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable '.[$*]'
 	@touch $@

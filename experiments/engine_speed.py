@@ -20,14 +20,13 @@ import numpy as np
 import pandas as pd
 
 import nmjax
-from experiments.proben1 import proben1
 from experiments.textbook import textbook_nmbbp
 from experiments.timing import measure
 
 PROBLEMS = {
     "parity": nmjax.problems.parity,
     "sincos": nmjax.problems.sincos,
-    "cancer1": functools.partial(proben1, "cancer1"),
+    "cancer1": nmjax.problems.cancer,
 }
 
 

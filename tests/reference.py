@@ -37,12 +37,12 @@ class Point(NamedTuple):
     accepted: bool
 
 
-def nonmonotone_training(evaluate, w, method, horizon):
+def nonmonotone_training(evaluate, w, method, horizon, first_horizon=10):
     """Yield every point evaluated, without end."""
     value, grad = evaluate(w)
     yield Point(w, value, True)
     values, lipschitz, s, y = [value], [], None, None
-    m = 10 if horizon == "adaptive" else horizon
+    m = first_horizon if horizon == "adaptive" else horizon
     while True:
         if method == "nmbpm":  # eq. 15
             d = -(1 - 0.9) * 0.1 * grad + (0 if s is None else 0.9 * s)

@@ -1,4 +1,4 @@
-"""The three drivers against the paper: its algorithm step by step, and its tables."""
+"""The three drivers against the paper: its algorithm, step by step."""
 
 import dataclasses
 import itertools
@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 import nmjax
-from experiments.data import data_path
-from experiments.proben1 import proben1
 from tests.helpers import optax_step, recording
 from tests.reference import nonmonotone_training, sum_of_squares
 
@@ -91,7 +89,8 @@ def test_run_trials_agrees_with_numpy_at_every_budget(case):
             assert counts == (budget, len(iterates), len(iterates) - 1)
 
 
-def test_adaptive_horizon_agrees_with_numpy_once_it_matters():
+@pytest.mark.parametrize("horizon", ["adaptive", nmjax.methods.AdaptiveHorizon(first=1)])
+def test_adaptive_horizon_agrees_with_numpy_once_it_matters(horizon):
     """Twenty evaluations are too few for the horizon to change a step, so follow a calmer run."""
     curvatures = np.geomspace(1, 100, 8)
     seen = []
@@ -99,44 +98,14 @@ def test_adaptive_horizon_agrees_with_numpy_once_it_matters():
     def evaluate(w):
         return 0.5 * (curvatures * w**2).sum(), curvatures * w
 
-    def reference(horizon):
-        run = nonmonotone_training(evaluate, np.ones(8), "nmbbp", horizon)
+    def reference(horizon, first=10):
+        run = nonmonotone_training(evaluate, np.ones(8), "nmbbp", horizon, first)
         return [point.weights for point in itertools.islice(run, 70)]
 
     loss = recording(lambda w: evaluate(w)[0], seen)
-    nmjax.minimize(loss, np.ones(8), nmjax.nmbbp(horizon="adaptive"), goal=0, max_evals=70)
+    nmjax.minimize(loss, np.ones(8), nmjax.nmbbp(horizon=horizon), goal=0, max_evals=70)
     jax.effects_barrier()
-    assert_close(seen, reference("adaptive"))
+    first, other = (10, 1) if horizon == "adaptive" else (1, 10)
+    assert_close(seen, reference("adaptive", first))
+    assert not np.allclose(seen, reference("adaptive", other), atol=1e-5)
     assert not np.allclose(seen, reference(10), atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("problem", "method", "success", "evals", "grads"),
-    [
-        ("parity", "nmbpvs", 72.7, 292.1, 285.5),
-        ("parity", "nmbbp", 67.9, 298.9, 181.9),
-        ("sincos", "nmbpvs", 66.8, 443.9, 429.2),
-        ("sincos", "nmbbp", 92.2, 241.7, 158.2),
-    ],
-)
-def test_tables_one_and_two(problem, method, success, evals, grads):
-    trials = nmjax.run_trials(
-        getattr(nmjax.problems, problem)(), getattr(nmjax, method)(), trials=1000
-    )
-    assert trials.value.dtype == np.float64
-    assert 100 * trials.success.mean() == pytest.approx(success, abs=6)
-    assert trials.num_evals[trials.success].mean() == pytest.approx(evals, rel=0.15)
-    assert trials.num_grads[trials.success].mean() == pytest.approx(grads, rel=0.15)
-
-
-@pytest.mark.skipif(
-    not data_path("proben1/cancer1.dt").exists(), reason="NMJAX_DATA does not hold Proben1"
-)
-@pytest.mark.parametrize("standardize", [False, True])
-def test_cancer1_reaches_the_published_goal(standardize):
-    problem = proben1("cancer1", standardize)
-    trials = nmjax.run_trials(problem, trials=100)
-    rows = np.loadtxt(data_path("proben1/cancer1.dt"), skiprows=7, max_rows=350)
-    errors = np.mean((problem.predict(trials.params, rows[:, :9]) - rows[:, 9:]) ** 2, axis=(1, 2))
-    assert trials.success.mean() > 0.6
-    np.testing.assert_array_equal(errors <= 0.05, trials.success)

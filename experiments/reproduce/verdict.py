@@ -1,45 +1,36 @@
 """The one rule by which a row is reproduced, near, or not reproduced."""
 
-import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
-REPRODUCED, NEAR, NOT_REPRODUCED = VERDICTS = "reproduced", "near", "not reproduced"
+import numpy as np
+import pandas as pd
+
+REPRODUCED, NEAR, NOT_REPRODUCED = "reproduced", "near", "not reproduced"
+MARKS = {REPRODUCED: "✅", NEAR: "🟡", NOT_REPRODUCED: "❌"}
 
 
 class Limits(NamedTuple):
     """How far our figures may lie from the published ones."""
 
-    success: float  # percentage points
+    share: float  # of the trials, in percentage points
     count: float  # the larger mean over the smaller
     accuracy: float  # percentage points
 
 
 LIMITS = {REPRODUCED: Limits(6, 1.15, 1), NEAR: Limits(15, 1.5, 3)}
 
-Pair = tuple[float, float]
+_SHARES = ["success", "six_or_more", "just_six"]
+_COUNTS = ["fe_mean", "ge_mean"]
+_ACCURACIES = ["accuracy", "ce_mean"]
 
 
-def verdict(
-    success: Iterable[Pair] = (), counts: Iterable[Pair] = (), accuracy: Iterable[Pair] = ()
-) -> str:
-    """The best verdict whose limits hold for every (published, ours) pair.
-
-    A figure that the paper lacks is NaN, and is not compared. One that we lack is a miss.
-    """
-
-    def worst(pairs: Iterable[Pair], gap) -> float:
-        gaps = [gap(paper, ours) for paper, ours in pairs if not math.isnan(paper)]
-        return max((math.inf if math.isnan(g) else round(g, 9) for g in gaps), default=0)
-
-    def points(paper: float, ours: float) -> float:
-        return abs(paper - ours)
-
-    def factor(paper: float, ours: float) -> float:
-        return max(ours / paper, paper / ours)
-
-    gaps = Limits(worst(success, points), worst(counts, factor), worst(accuracy, points))
+def verdict(paper: pd.Series, ours: pd.Series) -> str:
+    """The best verdict whose limits hold for every published figure. One that we lack is a miss."""
+    paper = paper.dropna()
+    ours = ours.reindex(paper.index)
+    points, factors = abs(ours - paper), np.maximum(ours / paper, paper / ours)
+    gaps = points.filter(_SHARES), factors.filter(_COUNTS), points.filter(_ACCURACIES)
     for name, limits in LIMITS.items():
-        if all(gap <= limit for gap, limit in zip(gaps, limits, strict=True)):
+        if all((gap.round(9) <= limit).all() for gap, limit in zip(gaps, limits, strict=True)):
             return name
     return NOT_REPRODUCED

@@ -6,19 +6,15 @@ import numpy as np
 import optax
 import pytest
 
+import nmjax
 from experiments.cascade_correlation import DEFAULTS, Settings, predict, train
-from experiments.data import data_path
-from experiments.monks import cascade_trials, main, monks
 from experiments.quickprop import quickprop
+from experiments.reproduce.cascade import cascade_correlation
 
 KEY = jax.random.key(0)
 KEYS = jax.random.split(KEY, 16)
 CORNERS = np.array(list(itertools.product([-1.0, 1.0], repeat=4)))
 PARITY = CORNERS.prod(axis=1) > 0
-
-needs_monks = pytest.mark.skipif(
-    not data_path("monks").exists(), reason="the MONK's data is not under NMJAX_DATA"
-)
 
 
 def quickprop_steps(slopes, **settings):
@@ -139,7 +135,6 @@ def test_a_phase_ends_when_its_patience_or_its_epochs_run_out():
         (lambda: train(KEY, CORNERS, PARITY, Settings(tolerance=0)), "tolerance"),
         (lambda: predict(train(KEY, CORNERS, PARITY).network, CORNERS.T), r"\(patterns, 4\)"),
         (lambda: quickprop(-0.1), "learning_rate"),
-        (lambda: monks(4), "numbered 1, 2 and 3"),
     ],
 )
 def test_bad_input_is_named(call, message):
@@ -147,52 +142,13 @@ def test_bad_input_is_named(call, message):
         call()
 
 
-@pytest.fixture
-def monks_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("NMJAX_DATA", str(tmp_path))
-    (tmp_path / "monks").mkdir()
-    return tmp_path / "monks"
-
-
-def test_a_robot_is_encoded_as_in_the_papers_example(monks_folder):
-    robot = " 0 1 2 1 3 4 2 data_a\n"  # round, square, smiling, flag, blue, no tie
-    (monks_folder / "monks-1.train").write_text(robot)
-    (monks_folder / "monks-1.test").write_text(robot + " 1 1 1 1 1 1 1 data_b\n")
-    problem = monks(1)
-    # Plagianakos et al. print 16 of the 17 values: they drop one of the jacket's.
-    expected = [1, -1, -1, -1, 1, -1, 1, -1, -1, -1, 1, -1, -1, -1, 1, -1, 1]
-    np.testing.assert_array_equal(problem.train.x, [expected])
-    np.testing.assert_array_equal(problem.held_out.y, [1])
-
-
-def test_missing_data_says_where_to_get_it(monks_folder):
-    with pytest.raises(FileNotFoundError, match=r"https://.*monks-2\.train.*NMJAX_DATA"):
-        monks(2)
-
-
-@pytest.mark.parametrize("row", ["1 1 1 3 1 1 1 data_a", "2 1 1 1 1 1 1 data_a", "<html>"])
-def test_a_malformed_file_is_named(monks_folder, row):
-    (monks_folder / "monks-1.train").write_text(row)
-    with pytest.raises(ValueError, match=r"Each row of .*monks-1\.train"):
-        monks(1)
-
-
-@needs_monks
 @pytest.mark.parametrize(
-    ("number", "held_out", "hidden", "accuracy"),
+    ("number", "hidden", "accuracy"),
     # MONK-3 misses the published 97.2%, so its figure here only guards against getting worse.
-    [(1, 308, 1, 100), (2, 263, 1, 100), (3, 310, 3, 88)],
+    [(1, 1, 100), (2, 1, 100), (3, 3, 88)],
 )
-def test_monks_networks_are_as_small_as_those_of_thrun_et_al(number, held_out, hidden, accuracy):
-    problem = monks(number)
-    assert len(problem.held_out.y) == held_out
-    trials = cascade_trials(problem, trials=41)
-    assert trials.success.all()
-    assert trials.hidden.median() == hidden
-    assert trials.all_cases.median() >= accuracy
-
-
-@needs_monks
-def test_the_command_prints_the_published_figures(capsys):
-    main(["--trials", "41"])
-    assert "97.2" in capsys.readouterr().out
+def test_monks_networks_are_as_small_as_those_of_thrun_et_al(number, hidden, accuracy):
+    outcome = cascade_correlation(nmjax.problems.monks(number, test="all"), trials=41)
+    assert outcome.success.all()
+    assert outcome.setting == f"median size {hidden}"
+    assert np.median(outcome.accuracy) >= accuracy

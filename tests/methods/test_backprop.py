@@ -1,4 +1,4 @@
-"""The methods with a learning rate, against their formulas and the published tables."""
+"""The methods with a learning rate, against their formulas."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +7,6 @@ import pytest
 import scipy.optimize
 
 import nmjax
-from experiments.data import data_path
-from experiments.proben1 import proben1
 from tests.helpers import bowl, optax_step, points_evaluated, rosenbrock, train
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -126,14 +124,3 @@ def test_bp_is_optax_sgd_on_a_network():
     problem = nmjax.problems.xor(max_evals=50)
     ours, theirs = (nmjax.run_trials(problem, m, trials=3) for m in (nmjax.bp(0.1), optax.sgd(0.1)))
     np.testing.assert_allclose(ours.value, theirs.value, rtol=1e-10)
-
-
-@pytest.mark.skipif(not data_path("proben1").exists(), reason="NMJAX_DATA does not hold Proben1")
-@pytest.mark.parametrize(
-    ("method", "evals_per_step", "published"),
-    [(nmjax.bp(0.9), 1, 583.25), (nmjax.partan(0.9), 2, 159.12)],
-    ids=["BP", "PARTAN"],
-)
-def test_published_means_on_cancer1(method, evals_per_step, published):
-    trials = nmjax.run_trials(proben1("cancer1"), method, trials=100)
-    assert 1 + evals_per_step * trials.num_steps.mean() == pytest.approx(published, rel=0.1)

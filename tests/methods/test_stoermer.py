@@ -8,8 +8,6 @@ import scipy.optimize
 import scipy.special
 
 import nmjax
-from experiments.data import data_path
-from experiments.stoermer import PUBLISHED_MEANS, published_counts
 from tests.helpers import bowl
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -62,10 +60,3 @@ def test_mixed_dtypes_are_kept():
     opt = nmjax.stoermer(1.0)
     updates, _ = opt.update(params, opt.init(params))
     assert (updates["a"].dtype, updates["b"].dtype) == (np.float32, np.float64)
-
-
-@pytest.mark.parametrize("name", PUBLISHED_MEANS)
-def test_the_published_mean_evaluations(name):
-    if not data_path("proben1").exists():
-        pytest.skip("NMJAX_DATA does not hold Proben1")
-    assert published_counts(name, 100).mean() == pytest.approx(PUBLISHED_MEANS[name], rel=0.15)

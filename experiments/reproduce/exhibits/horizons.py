@@ -1,0 +1,25 @@
+"""P1's Figures 7 to 11: each fixed horizon from 1 to 10, and the adaptive one."""
+
+from experiments.reproduce.figures import HorizonBars, HorizonCurves
+from experiments.reproduce.runs import Run, Setup
+from experiments.reproduce.setups import ADAPTIVE, ALPHABET, TEXTURES, nonmonotone
+
+
+def _sweep(setup: Setup, method: str) -> dict[str, Run]:
+    horizons = {str(length): length for length in range(1, 11)} | {"A": ADAPTIVE}
+    return {label: Run(setup, nonmonotone(m)[method], 100) for label, m in horizons.items()}
+
+
+CURVES = [
+    HorizonCurves("fig7", "Figure 7: NMBBP on the alphabet", _sweep(ALPHABET, "NMBBP")),
+    HorizonCurves("fig8", "Figure 8: NMBBP on the textures", _sweep(TEXTURES, "NMBBP")),
+    HorizonCurves("fig9", "Figure 9: NMBPVS on the alphabet", _sweep(ALPHABET, "NMBPVS")),
+    HorizonCurves("fig10", "Figure 10: NMBPVS on the textures", _sweep(TEXTURES, "NMBPVS")),
+]
+SUCCESS = HorizonBars(
+    "fig11",
+    "Figure 11: NMBBP's success on the textures",
+    _sweep(TEXTURES, "NMBBP"),
+    "In the paper, the adaptive horizon succeeds most often.",
+)
+EXHIBITS = [*CURVES, SUCCESS]
