@@ -88,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "problem",
         metavar="PROBLEM",
-        type=str.lower,
+        type=lambda name: name.lower().replace("-", "_"),
         choices=_PROBLEMS,
         help="one of the problems below",
     )

@@ -52,9 +52,12 @@ def main(argv: list[str] | None = None) -> None:
             parser.exit(1, f"{error}\n")
         if keys:
             text = "\n\n".join(page.section_text(*item) for item in sections.items()) + "\n"
-            print(text, end="")
         else:
             text = page.whole_page(lab, sections, began)
+    if options.quick:
+        text = f"**This was a quick run: its figures and verdicts mean nothing.**\n\n{text}"
+    if keys:
+        print(text, end="")
     page.save_figures(sections, folder)
     path = folder / ("reproduction-part.md" if keys else "reproduction.md")
     path.write_text(text, encoding="utf-8")

@@ -12,7 +12,7 @@ from experiments.reproduce.exhibits import (
     strategy,
     trajectories,
 )
-from experiments.reproduce.figures import seconds_to_converge
+from experiments.reproduce.figures import HorizonCurves, seconds_to_converge
 from experiments.reproduce.lab import Lab
 from experiments.reproduce.runs import Run
 from experiments.reproduce.significance import Sample, is_cheaper, t_test
@@ -37,7 +37,9 @@ class Claim(NamedTuple):
     def verdict(self, cases: Cases) -> str:
         if not any(cases.values()):
             return "❌ does not hold"
-        return "✅ holds" if all(cases.values()) or not self.needs_all else "🟡 holds in part"
+        if all(cases.values()) or not self.needs_all:
+            return "✅ holds"
+        return "🟡 holds in part" if 2 * sum(cases.values()) >= len(cases) else "❌ mostly fails"
 
 
 def _beats(lab: Lab, ours: Run, rival: Run) -> bool:
@@ -87,12 +89,15 @@ def _tuned(labels: Iterable[str]) -> list[str]:
     return [*labels, *(f"{label}, tuned" for label in labels)]
 
 
+def _sweep_name(curves: HorizonCurves) -> str:
+    return curves.title.partition(": ")[2]
+
+
 def _adaptive_matches_the_average(lab: Lab) -> Cases:
     cases = {}
-    for curves, method in zip(horizons.CURVES, ("NMBBP", "NMBBP", "NMBPVS", "NMBPVS"), strict=True):
+    for curves in horizons.CURVES:
         means = {label: lab.outcome(run).figures()["fe_mean"] for label, run in curves.runs.items()}
-        name = f"{method} on {curves.runs['A'].setup.name}"
-        cases[name] = means.pop("A") <= 1.05 * np.median(
+        cases[_sweep_name(curves)] = means.pop("A") <= 1.05 * np.median(
             np.nan_to_num([*means.values()], nan=np.inf)
         )
     return cases
@@ -104,6 +109,16 @@ def _adaptive_succeeds_most(lab: Lab) -> Cases:
         f"M = {label}": not _succeeds_more(lab, run, runs["A"])
         for label, run in runs.items()
         if label != "A"
+    }
+
+
+def _any_horizon_succeeds(lab: Lab) -> Cases:
+    return {
+        _sweep_name(curves): all(
+            lab.outcome(run).success.mean() >= 0.95 for run in curves.runs.values()
+        )
+        for curves in horizons.CURVES
+        if curves is not horizons.SENSITIVE
     }
 
 
@@ -120,7 +135,7 @@ def _works_untuned(lab: Lab) -> Cases:
 CLAIMS = [
     Claim(
         "P1",
-        "NMBPVS and NMBBP beat BP, BPM and ABP at the paper's rates (Tables I to IV).",
+        "NMBPVS and NMBBP beat BP, BPM and ABP (Tables I to IV).",
         _against(_beats, comparison.TABLES, _NONMONOTONE, _FIRST_ORDER),
     ),
     Claim(
@@ -157,6 +172,11 @@ CLAIMS = [
     ),
     Claim(
         "P1",
+        "In the other three sweeps, every horizon succeeds from nearly all (95%) of the starts.",
+        _any_horizon_succeeds,
+    ),
+    Claim(
+        "P1",
         "The strategy makes BPM succeed more often (Tables V and VI).",
         _against(_succeeds_more, [strategy.V, strategy.VI], ["NMBPM"]),
     ),
@@ -174,6 +194,11 @@ CLAIMS = [
         "P1",
         "NMBPVS and NMBBP generalise better than the other methods (section V-D).",
         _against(_generalizes_better, generalization.WON, _NONMONOTONE),
+    ),
+    Claim(
+        "P1",
+        "They also beat those methods in training on the textures and on endoscopy.",
+        _against(_beats, [generalization.TEXTURE, generalization.XII], _NONMONOTONE),
     ),
     Claim("P1", "With nothing tuned, they train from at least half of the starts.", _works_untuned),
     Claim(

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from experiments.reproduce.lab import Lab
 from experiments.reproduce.runs import Run
-from experiments.reproduce.tables import PROPOSED, Section
+from experiments.reproduce.tables import PROPOSED, Section, prose
 from experiments.reproduce.traces import Trace, plateau_escape, typical
 
 _PROPOSED_COLOUR, _RIVAL_COLOUR = "tab:blue", "darkgrey"
@@ -49,7 +49,8 @@ class CpuChart(NamedTuple):
         axes.bar_label(bars, ["failed" if np.isnan(time) else f"{time:.3g}" for time in times])
         axes.set(xlabel="method, and its success", ylabel="CPU time to converge, ms")
         axes.tick_params(axis="x", labelsize=9)
-        return Section(self.note, figure=figure)
+        axes.margins(y=0.12)
+        return Section(prose(self.note), figure=figure)
 
 
 class HorizonCurves(NamedTuple):
@@ -73,7 +74,7 @@ class HorizonCurves(NamedTuple):
         axes.set(xlabel="horizon M", ylabel="mean of the successful trials")
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
         figure.legend(loc="outside upper center", ncols=4, frameon=False)
-        return Section(self.note, figure=figure)
+        return Section(prose(self.note), figure=figure)
 
 
 class HorizonBars(HorizonCurves):
@@ -85,7 +86,7 @@ class HorizonBars(HorizonCurves):
         colours = [_PROPOSED_COLOUR if label == "A" else _RIVAL_COLOUR for label in self.runs]
         axes.bar_label(axes.bar(list(self.runs), shares, color=colours), fmt="%.0f")
         axes.set(xlabel="horizon M (A is adaptive)", ylabel="success, %", ylim=(0, 108))
-        return Section(self.note, figure=figure)
+        return Section(prose(self.note), figure=figure)
 
 
 class DigitsHistogram(NamedTuple):
@@ -103,7 +104,7 @@ class DigitsHistogram(NamedTuple):
         axes.hist(right, np.arange(12) - 0.5, weights=shares, label=list(self.runs))
         axes.set(xlabel="italic digits recognised", ylabel="% of networks", xticks=range(11))
         figure.legend(loc="outside upper center", ncols=len(self.runs), frameon=False)
-        return Section(self.note, figure=figure)
+        return Section(prose(self.note), figure=figure)
 
 
 class OneRun(NamedTuple):
@@ -117,13 +118,17 @@ class OneRun(NamedTuple):
 
     @property
     def runs(self) -> dict[str, Run]:
-        return {"": self.run}
+        return {self.run.setup.name: self.run}
 
     def render(self, lab: Lab) -> Section:
         trace: Trace = (plateau_escape if self.below == "rate" else typical)(lab, self.run)
         figure, panels = _panels(2 if self.below else 1)
         panels[0].semilogy(trace.value, lw=1)
         panels[0].set(ylabel="loss E")
+        if self.below is None:
+            rises = 1 + np.flatnonzero(np.diff(trace.value) > 0)
+            panels[0].plot(rises, trace.value[rises], "r.", ms=4, label=f"{len(rises)} rises")
+            panels[0].legend(frameon=False)
         if self.below == "rate":
             panels[1].plot(trace.rate, ".-", lw=0.6, ms=3)
             panels[1].axhline(0, c="grey", lw=0.6)
@@ -134,4 +139,4 @@ class OneRun(NamedTuple):
             panels[1].set(ylabel="horizon M", ylim=(0.5, 10.5))
             panels[1].yaxis.set_major_locator(MaxNLocator(5, integer=True))
         panels[-1].set(xlabel="step")
-        return Section(self.note, figure=figure)
+        return Section(prose(self.note), figure=figure)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 import time
 import timeit
 
@@ -15,8 +14,6 @@ from experiments.reproduce.runs import Outcome, Run, Setup, Tuned
 SEED, PILOT_SEED = 0, 1
 QUICK_TRIALS, QUICK_EVALS = 4, 60
 _MOST_DOUBLINGS = 8
-
-_log = logging.getLogger(__name__)
 
 
 class Lab:
@@ -40,23 +37,18 @@ class Lab:
         )
 
     def _outcome(self, run: Run) -> Outcome:
-        began = time.perf_counter()
         problem = self.problem(run.setup, run.counting and run.counting.max_evals)
         if callable(run.method):
-            outcome = run.method(problem, self.trials(run.trials))
-        else:
-            method, setting = self._method(run)
-            trials = nmjax.run_trials(problem, method, trials=self.trials(run.trials), seed=SEED)
-            accuracy = np.full(len(trials), np.nan)
-            if problem.test is not None:
-                accuracy = 100 * (1 - problem.score(trials.params).error_rate)
-            evals = run.counting.count(trials) if run.counting else trials.num_evals
-            outcome = Outcome(
-                trials.success, evals, trials.num_grads, accuracy, setting, bool(run.counting)
-            )
-        seconds = time.perf_counter() - began
-        _log.info("  %s: %d trials in %.1f s", run.setup.name, len(outcome.success), seconds)
-        return outcome
+            return run.method(problem, self.trials(run.trials))
+        method, setting = self._method(run)
+        trials = nmjax.run_trials(problem, method, trials=self.trials(run.trials), seed=SEED)
+        accuracy = np.full(len(trials), np.nan)
+        if problem.test is not None:
+            accuracy = 100 * (1 - problem.score(trials.params).error_rate)
+        evals = run.counting.count(trials) if run.counting else _charged(problem, trials)
+        return Outcome(
+            trials.success, evals, trials.num_grads, accuracy, setting, bool(run.counting)
+        )
 
     def _settle(self, run: Run) -> tuple[optax.GradientTransformation, str]:
         if not isinstance(run.method, Tuned):
@@ -67,8 +59,8 @@ class Lab:
     def _tune(self, run: Run) -> float:
         """Try factors of 2 until the best has a worse value on each side, then factors of √2.
 
-        The best has the fewest evaluations per success or, with no success, the lowest loss. The
-        pilot's starts are not those of the tables.
+        The best has the fewest evaluations per success or, with no success, the lowest mean loss.
+        The pilot's starts are not those of the tables.
         """
         budget = run.counting.max_evals if run.counting else run.setup.pilot_evals
         problem = self.problem(run.setup, budget)
@@ -79,9 +71,9 @@ class Lab:
 
         @functools.cache
         def cost(doublings: float) -> tuple[float, float]:
-            method = run.method.make(value(doublings))
-            row = nmjax.compare(problem, {"": method}, starts=starts).to_frame().iloc[0]
-            return row.evals_per_success, row.value_median
+            trials = nmjax.run_trials(problem, run.method.make(value(doublings)), starts=starts)
+            successes_per_evaluation = trials.success.sum() / _charged(problem, trials).sum()
+            return -successes_per_evaluation, trials.value.mean()
 
         low, high = -3, 3
         best = min(range(low, high + 1), key=cost)
@@ -98,3 +90,8 @@ class Lab:
         train = functools.partial(nmjax.run_trials, problem, method, starts=starts)
         evaluations = train().num_evals.sum()
         return min(timeit.repeat(train, timer=time.process_time, repeat=3, number=1)) / evaluations
+
+
+def _charged(problem: nmjax.Problem, trials: nmjax.Trials) -> np.ndarray:
+    """A failure costs the whole budget, or a rate that stalls at once would look cheap."""
+    return np.where(trials.success, trials.num_evals, problem.max_evals)

@@ -15,7 +15,7 @@ import jax
 from experiments.reproduce.claims import CLAIMS
 from experiments.reproduce.exhibits import BY_KEY, CHAPTERS
 from experiments.reproduce.lab import SEED, Lab
-from experiments.reproduce.tables import Readings, Section, Table, markdown
+from experiments.reproduce.tables import Readings, Section, Table, markdown, prose
 from experiments.reproduce.verdict import LIMITS, MARKS, NEAR, REPRODUCED
 
 FIGURES = "reproduction"
@@ -33,6 +33,8 @@ def render(lab: Lab, keys: Iterable[str]) -> dict[str, Section]:
     sections = {}
     for number, (key, exhibit) in enumerate(exhibits.items(), 1):
         _log.info("[%d/%d] %s", number, len(exhibits), exhibit.title)
+        for label, run in exhibit.runs.items():
+            _log.info("  %s: %.0f%% success", label, 100 * lab.outcome(run).success.mean())
         sections[key] = exhibit.render(lab)
     return sections
 
@@ -64,13 +66,13 @@ def whole_page(lab: Lab, sections: dict[str, Section], began: float) -> str:
     ]
     return string.Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
         claims=_claims(lab),
-        rule=_rule(),
+        rule=prose(_rule()),
         tally=_tally(sections),
         seed=SEED,
         cuts=_cuts(),
         settings=_settings(lab),
         chapters="\n\n".join(chapters),
-        provenance=_provenance(lab, time.perf_counter() - began),
+        provenance=_provenance(time.perf_counter() - began),
     )
 
 
@@ -78,11 +80,10 @@ def _is_stand_in(exhibit: Any) -> bool:
     return any(run.setup.is_stand_in for run in exhibit.runs.values())
 
 
-def _provenance(lab: Lab, seconds: float) -> str:
+def _provenance(seconds: float) -> str:
     cpu = cpuinfo.get_cpu_info()["brand_raw"]
     machine = f"{os.cpu_count()} cores ({cpu}), with JAX {jax.__version__}"
-    text = f"It took {seconds / 60:.0f} minutes on {machine}."
-    return f"**This was a quick run: its figures mean nothing.** {text}" if lab.is_quick else text
+    return f"It took {seconds / 60:.0f} minutes on {machine}."
 
 
 def _claims(lab: Lab) -> str:
@@ -134,18 +135,18 @@ def _tally(sections: dict[str, Section]) -> str:
 
 
 def _cuts() -> str:
-    cuts = [
-        f"{label} in [{table.title}](#{table.key}) ({run.trials} of {table.paper_trials})"
-        for table in BY_KEY.values()
-        if isinstance(table, Table)
-        for label, run in table.runs.items()
-        if run.trials < table.paper_trials
-    ]
-    return (
-        f", except for {', '.join(cuts)}, which in full would take the run past an hour."
-        if cuts
-        else "."
-    )
+    cuts = []
+    for table in (exhibit for exhibit in BY_KEY.values() if isinstance(exhibit, Table)):
+        fewer = [
+            f"{label} has {run.trials}"
+            for label, run in table.runs.items()
+            if run.trials < table.paper_trials
+        ]
+        if fewer:
+            cuts.append(
+                f"In [{table.title}](#{table.key}), of {table.paper_trials}, {', '.join(fewer)}."
+            )
+    return " ".join(cuts)
 
 
 def _settings(lab: Lab) -> str:

@@ -63,6 +63,7 @@ class Outcome(NamedTuple):
 
     success: np.ndarray
     evals: np.ndarray
+    """A failure is charged the whole budget."""
     grads: np.ndarray
     accuracy: np.ndarray
     """The % of the test set that is right; NaN if there is none."""

@@ -38,12 +38,13 @@ TEXTURES = Setup(
 ENDOSCOPY = Setup(
     "endoscopy",
     problems.endoscopy,
-    "The features, standardised; logistic outputs. The budget covers the published maxima.",
+    "The features, standardised; logistic outputs. The budget covers the published maxima. "
+    "The first rate is 0.001.",
     is_stand_in=True,
     pilot_evals=3000,
 )
 PEN_DIGITS = Setup(
-    "pen digits", problems.pen_digits, "Inputs from -1 to 1. The budget.", pilot_evals=1000
+    "pen digits", problems.pen_digits, "Inputs from -1 to 1, and the budget.", pilot_evals=1000
 )
 MONKS = {
     number: Setup(

@@ -1,5 +1,6 @@
 """Tables of our figures beside the published ones, as Markdown."""
 
+import textwrap
 from typing import NamedTuple
 
 import pandas as pd
@@ -63,7 +64,7 @@ class Table(NamedTuple):
                 verdicts.append(verdict(paper[label], ours))
                 row["Verdict"] = f"{MARKS[verdicts[-1]]} {verdicts[-1]}"
             rows.append(row)
-        parts = [self.note, markdown(rows)]
+        parts = [prose(self.note), markdown(rows)]
         if has_untrained:
             parts.append("† No trial met the goal, so all are scored, at their lowest loss.")
         if "fe_mean" in shown:
@@ -106,7 +107,7 @@ class Readings(NamedTuple):
     def render(self, lab: Lab) -> Section:
         paper = published(self.table.key)
         labels = [label for label in paper if any(label in runs for runs in self.variants.values())]
-        names = [name for name in _published_figures(self.table.key) if name != "ge_mean"]
+        names = _published_figures(self.table.key)
 
         def brief(figures: pd.Series) -> str:
             return " / ".join(_cell(figures, name, has_spread=False) for name in names)
@@ -122,7 +123,11 @@ class Readings(NamedTuple):
             rows.append(
                 {heading: variant} | {label: judged(label, run) for label, run in runs.items()}
             )
-        return Section(f"{self.note}\n\n{markdown(rows)}")
+        return Section(f"{prose(self.note)}\n\n{markdown(rows)}".strip())
+
+
+def prose(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False)
 
 
 def markdown(rows: list[dict[str, str]]) -> str:

@@ -54,20 +54,10 @@ def warmed_up(setup: Setup, evaluations: int) -> Setup:
 
 
 def stopped_at_error_rate(setup: Setup, goal: float) -> Setup:
-    """A MONK's problem that ends when its training error falls to `goal`."""
-
-    def make() -> nmjax.MlpProblem:
-        problem = setup.make()
-        scored = nmjax.mlp_problem(
-            *problem.args,
-            output="logistic",
-            standardize=False,
-            activation="logistic",
-            goal_on="error_rate",
-        )
-        return dataclasses.replace(problem, goal=goal, goal_on=scored.goal_on)
-
-    return setup._replace(make=make)
+    """Ending when the training error falls to `goal`."""
+    return setup._replace(
+        make=lambda: dataclasses.replace(setup.make(), goal=goal, goal_on="error_rate")
+    )
 
 
 def with_positive_rates(horizon: object) -> optax.GradientTransformation:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from nmjax import checks
+from nmjax.mlp.coding import Coding, two_valued_coding
 from nmjax.mlp.data import (
     Scaling,
     as_float64,
@@ -20,10 +21,12 @@ from nmjax.mlp.data import (
 )
 from nmjax.mlp.losses import CrossEntropy, SquaredError
 from nmjax.mlp.network import Activation, Params, check_activation, forward
-from nmjax.mlp.scores import Coding, ErrorRate, Scores, coding_of, score_networks
+from nmjax.mlp.scores import ErrorRate, Scores, score_networks
 from nmjax.mlp.starts import INITS
 from nmjax.problem import Problem
 from nmjax.staging import run_staged
+
+_LEAST_OUTPUTS = {"logistic": 0, "tanh": -1}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -32,6 +35,7 @@ class MlpProblem(Problem):
 
     loss: Any
     goal_on: Any = None
+    """As for any `Problem`, or "loss" or "error_rate"."""
     sizes: tuple[int, ...]
     inputs: Scaling
     targets: Scaling
@@ -49,11 +53,22 @@ class MlpProblem(Problem):
     """The held-out `(x, y)`, in the user's units and labels."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.goal_on, str):
+            is_rate = checks.choice("goal_on", self.goal_on, {"loss": False, "error_rate": True})
+            object.__setattr__(self, "goal_on", self._error_rate() if is_rate else None)
         super().__post_init__()
         if isinstance(self.goal_on, ErrorRate) and not 0 <= (self.goal or 0) < 1:
             raise ValueError(
                 f"A `goal` on the error rate must be a fraction, as 0.03 for 3%, not {self.goal}."
             )
+
+    @property
+    def train(self) -> tuple[np.ndarray, np.ndarray]:
+        """The training `(x, y)` in the user's units and labels, to within rounding."""
+        x, y = self.inputs.undo(self.args[0]), self.targets.undo(self.args[1])
+        if self.coding is not None and not self.coding.is_soft:
+            y = np.where(self.coding.votes(y) > 0.5, self.coding.high, self.coding.low)
+        return x, self._as_given(y)
 
     def predict(self, params: Params, x: Any) -> Any:
         """Predict for the rows of `x`, in the units, labels and shape of `y`.
@@ -73,7 +88,8 @@ class MlpProblem(Problem):
     def score(self, params: Params, x: Any = None, y: Any = None) -> Scores:
         """The loss and the error rate on the rows given, or else on the test set.
 
-        `params` is one network or many, as for `predict`.
+        `params` is one network or many, as for `predict`. The rows are in your own units: for
+        those of training, pass `*problem.train`.
 
         Example:
             >>> import nmjax, numpy as np
@@ -88,18 +104,39 @@ class MlpProblem(Problem):
         if x is None or y is None:
             raise TypeError("Give `score` both `x` and `y`, or give `mlp_problem` a `test` set.")
         self._check_params(params)
-        x, y = self._read_pair("x", x, "y", y)
-        return score_networks(self.loss, self.targets, self.coding, params, self.inputs.apply(x), y)
+        x, y, coding = self._read_pair("x", x, "y", y)
+        return score_networks(self.loss, self.targets, coding, params, self.inputs.apply(x), y)
 
-    def _read_pair(self, x_name: str, x: Any, y_name: str, y: Any) -> tuple[Any, Any]:
+    def _read_pair(
+        self, x_name: str, x: Any, y_name: str, y: Any
+    ) -> tuple[Any, Any, Coding | None]:
         x = read_like(x_name, x, self.columns, self.sizes[0])
         if self.classes is not None:
             _, y = read_labels(y_name, y, self.classes)
         y = read_like(y_name, y, self.target_columns, self.sizes[-1])
         check_paired(x_name, x, y_name, y)
-        if self.coding is not None:
-            self.coding.check(y_name, y)
-        return x, y
+        if self.coding is None or isinstance(y, jax.core.Tracer) or self.coding.fits(y):
+            return x, y, self.coding
+        # A regression's training targets may take just two values by chance.
+        is_plain = self.loss.output == "linear" and not isinstance(self.goal_on, ErrorRate)
+        if is_plain and not self.coding.is_exclusive and two_valued_coding(y) is None:
+            return x, y, None
+        raise ValueError(f"`{y_name}` must be coded as in training: {self.coding}.")
+
+    def _error_rate(self) -> ErrorRate:
+        if self.coding is None:
+            raise ValueError(
+                'An error rate needs classes. Give `y` as labels under `loss="cross_entropy"`, '
+                "or as columns of two values, such as 0 and 1."
+            )
+        least = _LEAST_OUTPUTS.get(self.loss.output) if isinstance(self.loss.output, str) else None
+        middle = (self.coding.low + self.coding.high) / 2
+        if least is not None and not least < middle < 1:
+            raise ValueError(
+                f"A {self.loss.output} `output` lies between {least} and 1, so it cannot tell "
+                f"classes coded as {self.coding}. Code them as {least} and 1."
+            )
+        return ErrorRate.of(self.loss, self.targets, self.coding)
 
     def _as_given(self, outputs: Any) -> Any:
         if self.classes is not None:
@@ -182,7 +219,6 @@ def mlp_problem(
     check_activation("activation", activation)
     check_activation("output", output)
     checks.choice("loss", loss, dict.fromkeys(["sse", "mse", "cross_entropy"]))
-    checks.choice("goal_on", goal_on, dict.fromkeys(["loss", "error_rate"]))
     draw = checks.choice("init", init, INITS)
     widths = [checks.whole_number("hidden", width, 1) for width in np.atleast_1d(hidden).tolist()]
 
@@ -197,13 +233,14 @@ def mlp_problem(
 
     scales_targets = standardize and output == "linear" and loss != "cross_entropy"
     inputs, targets = column_scaling(x, standardize), column_scaling(y, scales_targets)
-    coding = coding_of(y, loss == "cross_entropy", output == "linear")
+    coding = two_valued_coding(y)
     x, y = inputs.apply(x), targets.apply(y)
     sizes = (x.shape[1], *widths, y.shape[1])
 
     objective: SquaredError | CrossEntropy
     if loss == "cross_entropy":
         objective = _cross_entropy(y, activation, output)
+        coding = Coding(0.0, 1.0, objective.is_softmax, is_soft=True)
     elif scales_targets:
         objective = SquaredError(
             activation, output, loss == "mse", targets.scale, _loss_unit(targets)
@@ -217,7 +254,7 @@ def mlp_problem(
         goal=goal,
         max_evals=max_evals,
         gtol=gtol,
-        goal_on=None if goal_on == "loss" else _error_rate(objective, targets, coding),
+        goal_on=goal_on,
         sizes=sizes,
         inputs=inputs,
         targets=targets,
@@ -230,19 +267,10 @@ def mlp_problem(
     return problem if test is None else _with_test(problem, test)
 
 
-def _error_rate(loss: Any, targets: Scaling, coding: Coding | None) -> ErrorRate:
-    if coding is None:
-        raise ValueError(
-            'An error rate needs classes. Give `y` as labels under `loss="cross_entropy"`, '
-            "or as columns of two values, such as 0 and 1."
-        )
-    return ErrorRate(loss, targets, coding)
-
-
 def _with_test(problem: MlpProblem, test: Any) -> MlpProblem:
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise TypeError("`test` must be a pair, `(x, y)`.")
-    x, y = problem._read_pair("test[0]", test[0], "test[1]", test[1])
+    x, y, _ = problem._read_pair("test[0]", test[0], "test[1]", test[1])
     return dataclasses.replace(problem, test=(x, problem._as_given(y)))
 
 

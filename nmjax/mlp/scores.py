@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from nmjax.mlp.coding import Coding, count_errors
 from nmjax.mlp.data import Scaling, as_float64
 from nmjax.mlp.losses import SquaredError
 from nmjax.mlp.network import Params, forward
@@ -23,56 +23,19 @@ class Scores(NamedTuple):
     """The fraction of the patterns that are misclassified, or None if `y` holds no classes."""
 
 
-class Coding(NamedTuple):
-    """How targets from `low` to `high` stand for classes."""
-
-    is_exclusive: bool
-    """Whether the largest output names the class. Otherwise each output is a yes or a no."""
-    low: float
-    high: float
-
-    def count_errors(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
-        """The patterns with a wrong answer, or with outputs that are not numbers."""
-        if self.is_exclusive:
-            # As with `argmax`, the first of equals wins. `argmax` itself is a slow kernel.
-            columns = jnp.arange(y.shape[1])[None]
-            label = jnp.argmax(y, axis=1, keepdims=True)
-            own = jnp.sum(jnp.where(columns == label, outputs, 0), axis=1, keepdims=True)
-            is_right = jnp.where(columns < label, outputs < own, outputs <= own)
-        else:
-            middle = jnp.asarray((self.low + self.high) / 2, outputs.dtype)
-            is_right = jnp.where(y > middle, outputs > middle, outputs <= middle)
-        return jnp.sum(~jnp.all(is_right, axis=1))
-
-    def check(self, name: str, y: Any) -> None:
-        """Insist that further targets are coded as those of training were."""
-        if isinstance(y, jax.core.Tracer):
-            return
-        if y.min() < self.low or y.max() > self.high:
-            raise ValueError(
-                f"`{name}` must code its classes from {self.low:g} to {self.high:g}, as in "
-                f"training, not from {y.min():g} to {y.max():g}."
-            )
-        if self.is_exclusive and (np.ptp(y, axis=1) == 0).any():
-            raise ValueError(f"Each row of `{name}` must mark one class, as in training.")
-
-
-def coding_of(y: np.ndarray, are_probabilities: bool, is_linear: bool) -> Coding | None:
-    """Read the classes off the training targets, or return None for a regression."""
-    if are_probabilities:
-        return Coding(is_linear and y.shape[1] > 1, 0.0, 1.0)
-    low, high = float(y.min()), float(y.max())
-    if low == high or not np.all((y == low) | (y == high)):
-        return None
-    return Coding(bool(np.all(np.sum(y == high, axis=1) == 1)), low, high)
-
-
 class ErrorRate(NamedTuple):
     """The fraction of the patterns that a network misclassifies, as `goal_on(params, x, y)`."""
 
     loss: Any
-    targets: Scaling
-    coding: Coding
+    votes: Scaling
+    """Its `undo` takes outputs and scaled targets to votes: 0 for no, and 1 for yes."""
+    is_exclusive: bool
+
+    @classmethod
+    def of(cls, loss: Any, targets: Scaling, coding: Coding) -> "ErrorRate":
+        # Joined in float64, so that codes such as dates stay apart in float32.
+        votes = Scaling(coding.votes(targets.centre), targets.scale / (coding.high - coding.low))
+        return cls(loss, votes, coding.is_exclusive)
 
     @property
     def in_words(self) -> str:
@@ -80,23 +43,26 @@ class ErrorRate(NamedTuple):
 
     def __call__(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         dtype = params[0][0].dtype
-        errors = self.errors(params, x, self.targets.undo(y))
+        errors = self.errors(params, x, self._as_votes(jnp.asarray(y, dtype)))
         # A shade low, so that 36 errors in 1,200 meet a goal of 0.03 however each is rounded.
         return errors.astype(dtype) * ((1 - 4 * float(jnp.finfo(dtype).eps)) / len(y))
 
-    def errors(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
-        """The number of errors, for targets in the user's units."""
+    def errors(self, params: Params, x: jax.Array, true_votes: jax.Array) -> jax.Array:
         outputs = forward(params, x, self.loss.activation, self.loss.output)
-        targets = jax.tree.map(lambda part: jnp.asarray(part, outputs.dtype), self.targets)
-        return self.coding.count_errors(targets.undo(outputs), jnp.asarray(y, outputs.dtype))
+        return count_errors(self._as_votes(outputs), true_votes, self.is_exclusive)
+
+    def _as_votes(self, table: jax.Array) -> jax.Array:
+        return jax.tree.map(lambda part: jnp.asarray(part, table.dtype), self.votes).undo(table)
 
 
 def score_networks(
     loss: Any, targets: Scaling, coding: Coding | None, params: Params, x: Any, y: Any
 ) -> Scores:
     """Score one network or many, on scaled inputs and on targets in the user's units."""
-    rate = None if coding is None else ErrorRate(loss, targets, coding)
-    losses, errors = run_staged(_score_all, (loss, rate), params, x, targets.apply(y), y)
+    rate, votes = (
+        (None, None) if coding is None else (ErrorRate.of(loss, targets, coding), coding.votes(y))
+    )
+    losses, errors = run_staged(_score_all, (loss, rate), params, x, targets.apply(y), votes)
     losses = as_float64(losses)
     if isinstance(loss, SquaredError):
         # Scaling hides a target that was constant in training, though here it may not be.
@@ -106,13 +72,13 @@ def score_networks(
 
 
 def _score_all(
-    loss: Any, rate: ErrorRate | None, params: Params, x: Any, scaled_y: Any, y: Any
+    loss: Any, rate: ErrorRate | None, params: Params, x: Any, y: Any, votes: Any
 ) -> tuple[jax.Array, jax.Array | None]:
     if params[0][0].ndim == 2:
-        return loss(params, x, scaled_y), None if rate is None else rate.errors(params, x, y)
+        return loss(params, x, y), None if rate is None else rate.errors(params, x, votes)
     widest = max(bias.shape[-1] for _, bias in params)
     return jax.lax.map(
-        lambda network: _score_all(loss, rate, network, x, scaled_y, y),
+        lambda network: _score_all(loss, rate, network, x, y, votes),
         params,
         batch_size=max(1, _NUMBERS_PER_BATCH // (widest * len(x))),
     )

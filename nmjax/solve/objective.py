@@ -137,5 +137,8 @@ def _evaluate(
     parts |= {"value": value / unit, "grad": grad}
     measure = None
     if goal_on is not None:  # in one program with the loss, so that XLA shares the forward pass
-        measure = checks.scalar_loss("goal_on", goal_on(space.unravel(weights), *args))
+        measure = goal_on(space.unravel(weights), *args)
+        if isinstance(measure, jax.Array) and jnp.issubdtype(measure.dtype, jnp.integer):
+            measure = measure.astype(value.dtype)  # a count
+        measure = checks.scalar_loss("goal_on", measure)
     return value, {name: part.astype(space.dtype) for name, part in parts.items()}, measure

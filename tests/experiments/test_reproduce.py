@@ -26,7 +26,7 @@ EVERYTHING = {
     *NUMERALS,
     *(f"fig{number}" for number in range(1, 15) if number != 6),
     *(f"p2-{number}" for number in range(1, 7)),
-    *("monk1", "monk2", "pen-digits", "textures", "italics"),
+    *("monks1", "monks2", "pen-digits", "textures", "italics"),
 }
 
 
@@ -54,6 +54,7 @@ def test_one_table_and_one_figure_run_alone_with_no_data(tmp_path, monkeypatch, 
     main(["vi", "fig12", "--quick", "--out", str(tmp_path)])
     text = capsys.readouterr().out
     assert anchors(text) == {"VI", "fig12"}
+    assert "quick run" in text
     assert "230.2 ± 512.8 (13 to 1764)" in text
     assert [path.name for path in tmp_path.rglob("*.png")] == ["fig12.png"]
     assert not (tmp_path / "reproduction.md").exists()
@@ -93,6 +94,14 @@ def test_rows_that_are_reproduced(key, labels):
     for label in labels:
         ours = Lab().outcome(BY_KEY[key].runs[label]).figures()
         assert verdict(published(key)[label], ours) == "reproduced", label
+
+
+@pytest.mark.parametrize(("key", "mean_of_successes"), [("p2-1", 21), ("p2-3", 76), ("p2-5", 126)])
+def test_scgs_published_deviations_come_out_if_a_failure_counted_3001(key, mean_of_successes):
+    paper = published(key)["SCG"]
+    counts = np.where(np.arange(100) < paper.success, mean_of_successes, 3001)
+    assert counts.mean() == pytest.approx(paper.fe_mean, abs=0.5)
+    assert counts.std(ddof=1) == pytest.approx(paper.fe_std, rel=0.01)
 
 
 def test_the_alphabet_is_reproduced():
@@ -143,6 +152,11 @@ def test_tuning_finds_the_best_rate(guess):
     )
     setting = Lab().outcome(Run(line, Tuned(nmjax.bp, guess), 4)).setting
     assert 0.25 / 2**0.5 < float(setting.removeprefix("rate ")) < 0.25 * 2**0.5
+
+
+def test_tuning_does_not_favour_a_rate_that_fails_at_once():
+    tuned, printed = (Lab().outcome(BY_KEY["I"].runs[label]) for label in ("BPM, tuned", "BPM"))
+    assert not is_cheaper(printed, tuned)
 
 
 def test_the_t_test_is_scipys_on_the_samples_themselves():

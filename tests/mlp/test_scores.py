@@ -26,6 +26,11 @@ CODINGS = {
     "0.1 and 0.9": (0.1 + 0.8 * ONE_HOT, {"output": "logistic"}, wrong_class),
     "soft": (0.1 + 0.7 * ONE_HOT, {"loss": "cross_entropy"}, wrong_class),
     "bipolar": (np.where(LABELS, 1, -1), {}, lambda predicted, y: np.sign(predicted) != y),
+    "dates": (
+        20240101 + (LABELS > 0),
+        {},
+        lambda predicted, y: (predicted > 20240101.5) != (y > 20240101.5),
+    ),
     "multi-label": (
         X > 0,
         {"loss": "cross_entropy", "output": "logistic"},
@@ -45,6 +50,9 @@ def test_the_goal_and_the_scores_agree_with_predict(y, settings, is_wrong):
     np.testing.assert_array_equal(trials.success, training_errors <= 7)
     assert 0 < trials.success.sum() < 24
     assert trials.best.success
+    scores = problem.score(trials.params, *problem.train)
+    np.testing.assert_array_equal(scores.error_rate, training_errors / 70)
+    np.testing.assert_allclose(scores.loss, trials.value, rtol=1e-4)
 
     expected = is_wrong(problem.predict(trials.params, test[0]), test[1]).mean(axis=1)
     np.testing.assert_array_equal(problem.score(trials.params).error_rate, expected)
@@ -94,6 +102,11 @@ def test_a_test_set_may_lack_a_class():
     assert problem.score(always_two) == (pytest.approx(np.log(2)), 0)
 
 
+def test_targets_that_only_happen_to_take_two_values_have_no_error_rate():
+    problem = nmjax.mlp_problem([0, 1], [0, 4], (), test=([0, 1, 2], [0, 2, 4]))
+    assert problem.score([(np.zeros((1, 1)), np.zeros(1))]) == (pytest.approx(8 / 3), None)
+
+
 def test_compare_shows_the_test_scores():
     problem = nmjax.mlp_problem(
         X[:70], ONE_HOT[:70], 4, goal=0.1, goal_on="error_rate", test=(X[70:], ONE_HOT[70:])
@@ -119,8 +132,19 @@ def classifier(**settings):
         (lambda: classifier(test=X), "pair"),
         (lambda: classifier(test=(X[:5], ONE_HOT)), r"`test\[0\]` has 5 rows"),
         (lambda: classifier(test=(X, LABELS)), r"`test\[1\]` must have shape \(rows, 3\)"),
-        (lambda: classifier(test=(X, 2 * ONE_HOT - 1)), "from 0 to 1"),
-        (lambda: classifier(test=(X, 0 * ONE_HOT)), "one class"),
+        (lambda: classifier(test=(X, 2 * ONE_HOT - 1)), "as in training: 0 and 1"),
+        (lambda: classifier(test=(X, 0 * ONE_HOT)), "one of its classes"),
+        (lambda: classifier(test=(X, 1 - ONE_HOT)), "one of its classes"),
+        (lambda: classifier(loss="cross_entropy", test=(X, 1 - ONE_HOT)), "one of its classes"),
+        (lambda: nmjax.mlp_problem([1, 2], [-1, 1], test=([1, 2], [0, 1])), "-1 and 1"),
+        (
+            lambda: nmjax.mlp_problem([1, 2], [0, 2], goal_on="error_rate", test=([1], [1])),
+            "0 and 2",
+        ),
+        (
+            lambda: nmjax.mlp_problem([1, 2], [-1, 1], output="logistic", goal_on="error_rate"),
+            "Code them as 0 and 1",
+        ),
         (lambda: classifier(test=(X * jnp.nan, ONE_HOT)), r"`test\[0\]` has NaN"),
         (
             lambda: nmjax.mlp_problem(X, LABELS, loss="cross_entropy", test=(X, LABELS + 1)),

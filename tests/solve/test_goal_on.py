@@ -19,6 +19,12 @@ def test_it_stops_at_the_first_iterate_that_meets_the_goal():
     assert result.value == 0.25**2
 
 
+def test_it_may_be_a_count():
+    start, method = jnp.array([8.0, 2.0]), nmjax.bp(0.25)
+    result = nmjax.minimize(loss, start, method, goal=0, goal_on=lambda w: jnp.sum(w > 1))
+    assert (result.status, result.num_steps) == ("goal_met", 3)
+
+
 def test_the_best_trial_is_one_that_met_the_goal():
     problem = nmjax.Problem(loss, None, goal=0.0, goal_on=lambda w: -w, max_evals=1)
     trials = nmjax.run_trials(problem, starts=np.array([-0.5, 3.0, 2.0]))

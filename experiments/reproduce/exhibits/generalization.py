@@ -42,16 +42,17 @@ def _monks(number: int) -> dict[str, Run]:
 
 
 MONK_1 = Table(
-    "monk1",
+    "monks1",
     "MONK-1",
     _monks(1),
     1000,
     "The paper quotes BP, BPWD and CC from Thrun et al., who score all 432 cases, and scores its "
     "own methods on the cases held out. So do we. It gives no number of trials. Cascade "
     "correlation (CC) has the defaults of Fahlman's program, with a pool of 8 Gaussian candidates; "
-    "its published sizes are 1, 1 and 3 hidden units.",
+    "its published sizes are 1, 1 and 3 hidden units. BPWD's penalty keeps it above the goal, "
+    "so its stuck trials are averaged in.",
 )
-MONK_2 = Table("monk2", "MONK-2", _monks(2), 1000)
+MONK_2 = Table("monks2", "MONK-2", _monks(2), 1000)
 XI = Table("XI", "Table XI: MONK-3", _monks(3), 1000)
 PEN = Table(
     "pen-digits",
@@ -76,7 +77,7 @@ FIGURE_14 = DigitsHistogram(
 ITALICS = Table(
     "italics", "Italic numerals", _NUMERALS, 100, "The figures that the text reads off Figure 14."
 )
-_ENDOSCOPY = runs(ENDOSCOPY, tuned_backprop(0.005) | _PROPOSED, 100)
+_ENDOSCOPY = runs(ENDOSCOPY, tuned_backprop(0.005) | nonmonotone(ADAPTIVE, initial_rate=0.001), 100)
 XII = Table(
     "XII",
     "Table XII: training on endoscopy",

@@ -16,10 +16,11 @@ CURVES = [
     HorizonCurves("fig9", "Figure 9: NMBPVS on the alphabet", _sweep(ALPHABET, "NMBPVS")),
     HorizonCurves("fig10", "Figure 10: NMBPVS on the textures", _sweep(TEXTURES, "NMBPVS")),
 ]
+SENSITIVE = CURVES[1]  # the one sweep whose success depends on M in the paper
 SUCCESS = HorizonBars(
     "fig11",
     "Figure 11: NMBBP's success on the textures",
-    _sweep(TEXTURES, "NMBBP"),
+    SENSITIVE.runs,
     "In the paper, the adaptive horizon succeeds most often.",
 )
 EXHIBITS = [*CURVES, SUCCESS]

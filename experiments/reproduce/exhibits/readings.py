@@ -1,11 +1,14 @@
 """The rows that the papers' text leaves open, under the other readings that we tried."""
 
+import functools
+
 import nmjax
 from experiments.reproduce.exhibits import comparison, generalization, strategy, trajectories
 from experiments.reproduce.runs import Counting, Run
 from experiments.reproduce.setups import (
     ADAPTIVE,
     ALPHABET,
+    CONJUGATE,
     ENDOSCOPY,
     NUMERALS,
     ROUGH_NUMERALS,
@@ -17,7 +20,6 @@ from experiments.reproduce.setups import (
     nmbpm,
     nonmonotone,
     runs,
-    tuned_backprop,
 )
 from experiments.reproduce.tables import Readings, Table
 from experiments.reproduce.variants import (
@@ -27,15 +29,30 @@ from experiments.reproduce.variants import (
     warmed_up,
     with_positive_rates,
 )
+from nmjax.methods import Conjugate
 
 _TRIALS = 100
-_PARITY, _, _ALPHABET, _NUMERALS = comparison.TABLES
+_PARITY, _SINCOS, _ALPHABET, _NUMERALS = comparison.TABLES
 _CANCER, _HEART, _DIABETES = trajectories.COUNTS
+_EASY_ENDOSCOPY = varied(ENDOSCOPY, goal=0.2)
 _ON_ALPHABET = {"BP": bp(0.01), "ABP": abp(0.01)} | nonmonotone(10)
 
 
 def _momentum(rate: float, horizon: object = ADAPTIVE) -> dict[str, object]:
     return {"BPM": bpm(rate), "NMBPM": nmbpm(rate, horizon)}
+
+
+def _conjugate(key: str, table: Table, note: str = "") -> Readings:
+    searches = {
+        "Weak Wolfe, constant 0.9": functools.partial(nmjax.wolfe, curv_rtol=0.9),
+        "Halving alone": functools.partial(nmjax.nonmonotone, horizon=0),
+    }
+    setup = table.runs["FR"].setup
+    variants = {
+        name: {label: Run(setup, search(Conjugate(label.lower())), 300) for label in CONJUGATE}
+        for name, search in searches.items()
+    }
+    return Readings(key, f"Conjugate gradients on {setup.name}", table, variants, note)
 
 
 def _proben1(table: Table, momentum: float, smbp_momentum: float, note: str = "") -> Readings:
@@ -57,23 +74,15 @@ def _proben1(table: Table, momentum: float, smbp_momentum: float, note: str = ""
 
 
 EXHIBITS = [
-    Readings(
-        "open-conjugate",
-        "Conjugate gradients on parity",
+    _conjugate(
+        "open-cg-parity",
         _PARITY,
-        {
-            f"Curvature constant {c2}": {
-                beta.upper(): _PARITY.runs["FR"]._replace(
-                    method=nmjax.conjugate_gradient(beta, curv_rtol=c2)
-                )
-                for beta in ("fr", "pr", "pr-fr")
-            }
-            for c2 in (0.4, 0.9)
-        },
         "The paper's line search is unknown. Ours meets the strong Wolfe conditions, with Gilbert "
-        "and Nocedal's curvature constant of 0.1. A looser search comes closer to the paper, and "
-        "is a worse baseline.",
+        "and Nocedal's curvature constant of 0.1. A search that only halves its step is far worse, "
+        "and looks more like the paper's: FR hardly ever succeeds, and the others are slow.",
     ),
+    _conjugate("open-cg-sincos", _SINCOS),
+    _conjugate("open-cg-alphabet", _ALPHABET),
     Readings(
         "open-alphabet",
         "The alphabet's starts",
@@ -155,10 +164,10 @@ EXHIBITS = [
             },
         },
         "The counts depend greatly on the first rate, so their agreement with the paper is partly "
-        "luck.",
+        "luck. So is the verdict on the claim that the paper's methods need the fewest here.",
     ),
     Readings(
-        "open-monk3",
+        "open-monks3",
         "When to stop on MONK-3",
         generalization.XI,
         {
@@ -173,14 +182,19 @@ EXHIBITS = [
     ),
     Readings(
         "open-endoscopy",
-        "A goal that the endoscopy stand-in allows",
+        "An easier goal on endoscopy",
         generalization.XII,
         {
-            "20% training error": runs(
-                varied(ENDOSCOPY, goal=0.2), tuned_backprop(0.005) | nonmonotone(ADAPTIVE), _TRIALS
-            )
+            "20% training error": {
+                label: run._replace(setup=_EASY_ENDOSCOPY)
+                for label, run in generalization.XII.runs.items()
+            },
+            "The same, from a first rate of 0.1": runs(
+                _EASY_ENDOSCOPY, nonmonotone(ADAPTIVE), _TRIALS
+            ),
         },
-        "The paper's goal is 3%.",
+        "The paper's goal is 3%. From a first rate of 0.1, its own methods often saturate the outputs "
+        "at once, and stay there.",
     ),
     _proben1(
         _CANCER,
