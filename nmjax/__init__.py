@@ -18,7 +18,8 @@ from nmjax.methods.trajectories.branin import branin
 from nmjax.methods.trajectories.griewank import griewank
 from nmjax.methods.trajectories.snyman_fatti import snyman_fatti
 from nmjax.methods.trajectories.stoermer import stoermer
-from nmjax.mlp.problem import MlpProblem, mlp_problem
+from nmjax.mlp.build import mlp_problem
+from nmjax.mlp.problem import MlpProblem
 from nmjax.problem import Problem
 from nmjax.report.study import Study, compare
 from nmjax.solve.minimize import minimize

@@ -9,6 +9,7 @@ from experiments.reproduce.exhibits import (
     comparison,
     generalization,
     horizons,
+    readings,
     strategy,
     trajectories,
 )
@@ -25,6 +26,9 @@ _NONMONOTONE = ("NMBPVS", "NMBBP")
 _FIRST_ORDER = ("BP", "BPM", "ABP")
 _CONJUGATE = ("FR", "PR", "PR-FR")
 _BACKPROP = ("BP", "MBP", "SMBP", "ABP", "PARTAN")
+# The tests of generalisation, by how the paper's methods did in its own account.
+_TIED = (generalization.MONK_1, generalization.MONK_2)
+_WON = (generalization.XI, generalization.PEN, generalization.TEXTURE, generalization.ITALICS)
 
 
 class Claim(NamedTuple):
@@ -33,6 +37,8 @@ class Claim(NamedTuple):
     cases: Callable[[Lab], Cases]
     needs_all: bool = True
     """False if the paper claims only some cases."""
+    readings: tuple[str, ...] = ()
+    """The keys of other readings, under which the verdict might differ."""
 
     def verdict(self, cases: Cases) -> str:
         if not any(cases.values()):
@@ -71,18 +77,24 @@ def _against(
 ) -> Callable[[Lab], Cases]:
     """A case for each table and proposed method: does it pass against every rival in the table?"""
 
-    def cases(lab: Lab) -> Cases:
-        return {
-            f"{label} on {table.runs[label].setup.name}": all(
-                test(lab, table.runs[label], run)
-                for rival, run in table.runs.items()
-                if (rival in rivals if rivals else rival not in proposed)
-            )
-            for table in tables
-            for label in proposed
-        }
+    def wins(lab: Lab, table: Table, label: str) -> bool:
+        others = [
+            run
+            for rival, run in table.runs.items()
+            if (rival in rivals if rivals else rival not in proposed)
+        ]
+        assert others, f"{table.title} has none of the rivals {rivals}."
+        return all(test(lab, table.runs[label], run) for run in others)
 
-    return cases
+    return lambda lab: {
+        f"{label} on {table.runs[label].setup.name}": wins(lab, table, label)
+        for table in tables
+        for label in proposed
+    }
+
+
+def _with_plain_momentum(table: Table, reading: str) -> Table:
+    return table._replace(runs=table.runs | readings.BY_KEY[reading].variants["No step undone"])
 
 
 def _tuned(labels: Iterable[str]) -> list[str]:
@@ -105,11 +117,8 @@ def _adaptive_matches_the_average(lab: Lab) -> Cases:
 
 def _adaptive_succeeds_most(lab: Lab) -> Cases:
     runs = horizons.SUCCESS.runs
-    return {
-        f"M = {label}": not _succeeds_more(lab, run, runs["A"])
-        for label, run in runs.items()
-        if label != "A"
-    }
+    is_beaten = any(_succeeds_more(lab, run, runs["A"]) for run in runs.values())
+    return {_sweep_name(horizons.SENSITIVE): lab.outcome(runs["A"]).success.any() and not is_beaten}
 
 
 def _any_horizon_succeeds(lab: Lab) -> Cases:
@@ -123,7 +132,7 @@ def _any_horizon_succeeds(lab: Lab) -> Cases:
 
 
 def _works_untuned(lab: Lab) -> Cases:
-    tables = [*comparison.TABLES, *generalization.ACCURACIES]
+    tables = [*comparison.TABLES, *_TIED, *_WON, generalization.XII]
     return {
         f"{label} on {table.runs[label].setup.name}": lab.outcome(table.runs[label]).success.mean()
         >= 0.5
@@ -137,9 +146,10 @@ CLAIMS = [
         "P1",
         "NMBPVS and NMBBP beat BP, BPM and ABP (Tables I to IV).",
         _against(_beats, comparison.TABLES, _NONMONOTONE, _FIRST_ORDER),
+        readings=("open-numerals",),
     ),
     Claim(
-        "P1",
+        "P1, ours",
         "They still do when BP's and BPM's rates are tuned.",
         _against(_beats, comparison.TABLES, _NONMONOTONE, _tuned(_FIRST_ORDER)),
     ),
@@ -147,6 +157,7 @@ CLAIMS = [
         "P1",
         "They beat conjugate gradients.",
         _against(_beats, comparison.TABLES, _NONMONOTONE, _CONJUGATE),
+        readings=("open-cg-parity",),
     ),
     Claim(
         "P1",
@@ -169,6 +180,7 @@ CLAIMS = [
         "P1",
         "No fixed horizon succeeds more often than the adaptive one (Figure 11).",
         _adaptive_succeeds_most,
+        readings=("open-horizon",),
     ),
     Claim(
         "P1",
@@ -179,6 +191,19 @@ CLAIMS = [
         "P1",
         "The strategy makes BPM succeed more often (Tables V and VI).",
         _against(_succeeds_more, [strategy.V, strategy.VI], ["NMBPM"]),
+        readings=("open-xor",),
+    ),
+    Claim(
+        "P1, ours",
+        "It still does when BPM is eq. 15 as printed, and undoes no step.",
+        _against(
+            _succeeds_more,
+            [
+                _with_plain_momentum(strategy.V, "open-momentum"),
+                _with_plain_momentum(strategy.VI, "open-xor"),
+            ],
+            ["NMBPM"],
+        ),
     ),
     Claim(
         "P1",
@@ -192,22 +217,30 @@ CLAIMS = [
     ),
     Claim(
         "P1",
-        "NMBPVS and NMBBP generalise better than the other methods (section V-D).",
-        _against(_generalizes_better, generalization.WON, _NONMONOTONE),
+        "NMBPVS and NMBBP generalise better than the other methods (section V-D; our endoscopy "
+        "frames cannot test this).",
+        _against(_generalizes_better, _WON, _NONMONOTONE),
+        readings=("open-monks3",),
     ),
     Claim(
         "P1",
         "They also beat those methods in training on the textures and on endoscopy.",
         _against(_beats, [generalization.TEXTURE, generalization.XII], _NONMONOTONE),
+        readings=("open-textures", "open-endoscopy"),
     ),
-    Claim("P1", "With nothing tuned, they train from at least half of the starts.", _works_untuned),
+    Claim(
+        "P1",
+        "With no rate to tune, they train from at least half of the starts.",
+        _works_untuned,
+        readings=("open-horizon",),
+    ),
     Claim(
         "P2",
         "Störmer's rule beats the backpropagation family at the paper's rates.",
         _against(_beats, trajectories.COUNTS, ["Störmer"], _BACKPROP),
     ),
     Claim(
-        "P2",
+        "P2, ours",
         "It still does when every method's rate, and its own H, is tuned.",
         _against(_beats, trajectories.COUNTS, ["Störmer, tuned"], _tuned(_BACKPROP)),
     ),

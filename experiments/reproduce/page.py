@@ -99,6 +99,9 @@ def _claims(lab: Lab) -> str:
                 "Verdict": claim.verdict(cases),
                 "Cases": f"{len(passed)} of {len(cases)}"
                 + f": {word} {', '.join(few)}" * bool(few),
+                "Readings": ", ".join(
+                    f"[{key.removeprefix('open-')}](#{key})" for key in claim.readings
+                ),
             }
         )
     return markdown(rows)

@@ -72,10 +72,13 @@ class Outcome(NamedTuple):
     counts_failures: bool = False
 
     @property
+    def scores_all(self) -> bool:
+        """P1 scores the trained networks alone, which needs enough of them for a mean."""
+        return self.counts_failures or self.success.sum() < 5
+
+    @property
     def accuracies(self) -> np.ndarray:
-        """Those that the paper would average: of the trained networks, if there are any."""
-        is_all = self.counts_failures or not self.success.any()
-        return self.accuracy if is_all else self.accuracy[self.success]
+        return self.accuracy if self.scores_all else self.accuracy[self.success]
 
     def figures(self) -> pd.Series:
         """The same statistics as the papers print, under the same names as in `published`."""

@@ -10,11 +10,11 @@ from nmjax import problems
 
 PARITY = Setup("parity", problems.parity, "0/1 inputs. Rate 0.1, as printed.")
 XOR = Setup("XOR", problems.xor, "0/1 inputs.")
-SINCOS = Setup("sin·cos", problems.sincos, "20 evenly spaced points. Rate 0.01.")
+SINCOS = Setup("sin·cos", problems.sincos, "20 evenly spaced points. Rate 0.01, which fits.")
 ALPHABET = Setup(
     "alphabet",
     problems.alphabet,
-    "0/1 pixels. The output layer starts from U(-0.01, 0.01). Rate 0.01.",
+    "0/1 pixels. The output layer starts from U(-0.01, 0.01), and the rate is 0.01. Both fit.",
     is_stand_in=True,
 )
 NUMERALS = Setup(

@@ -51,7 +51,7 @@ class Table(NamedTuple):
             row = {"Method": f"{label} ({outcome.setting})" if outcome.setting else label}
             if "success" not in shown and not run.counting:
                 row["Met the goal"] = _cell(ours, "success")
-                if not outcome.success.any():
+                if outcome.scores_all:
                     row["Met the goal"] += " †"
                     has_untrained = True
             for name in shown:
@@ -66,7 +66,7 @@ class Table(NamedTuple):
             rows.append(row)
         parts = [prose(self.note), markdown(rows)]
         if has_untrained:
-            parts.append("† No trial met the goal, so all are scored, at their lowest loss.")
+            parts.append("† Fewer than five trials met the goal, so all are scored as they ended.")
         if "fe_mean" in shown:
             parts.append(markdown(self._t_tests(lab)))
         return Section("\n\n".join(filter(None, parts)), tuple(verdicts))
@@ -107,7 +107,7 @@ class Readings(NamedTuple):
     def render(self, lab: Lab) -> Section:
         paper = published(self.table.key)
         labels = [label for label in paper if any(label in runs for runs in self.variants.values())]
-        names = _published_figures(self.table.key)
+        names = list(dict.fromkeys(["success", *_published_figures(self.table.key)]))
 
         def brief(figures: pd.Series) -> str:
             return " / ".join(_cell(figures, name, has_spread=False) for name in names)

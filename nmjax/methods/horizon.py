@@ -46,7 +46,7 @@ class AdaptiveHorizon(NamedTuple):
 
     longest: int = PAPER_HORIZON
     first: float | None = None
-    """Where it starts, if not at `longest`."""
+    """Where it starts, if not at `longest`. A float, so that it reaches compiled code as data."""
 
     def init(self, weights: jax.Array) -> AdaptiveHorizonState:
         length = jnp.asarray(self.longest if self.first is None else self.first).astype(jnp.int32)

@@ -24,7 +24,8 @@ class Coding(NamedTuple):
     def fits(self, y: np.ndarray) -> bool:
         """Whether these targets are coded so."""
         votes = self.votes(y)
-        is_known = (votes >= 0) & (votes <= 1) if self.is_soft else (votes == 0) | (votes == 1)
+        nearest = np.clip(votes if self.is_soft else np.round(votes), 0, 1)
+        is_known = abs(votes - nearest) < 1e-6  # one table may have been through float32
         has_one_class = np.allclose(votes.sum(axis=1), 1, atol=1e-3)
         return bool(is_known.all()) and (has_one_class or not self.is_exclusive)
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from nmjax import checks
-from nmjax.mlp.problem import MlpProblem, mlp_problem
+from nmjax.mlp.build import mlp_problem
+from nmjax.mlp.problem import MlpProblem
 from nmjax.mlp.starts import ScaledOutputLayer
 from nmjax.problems.files import data_file
 

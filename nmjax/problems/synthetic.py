@@ -8,7 +8,8 @@ import itertools
 
 import numpy as np
 
-from nmjax.mlp.problem import MlpProblem, mlp_problem
+from nmjax.mlp.build import mlp_problem
+from nmjax.mlp.problem import MlpProblem
 
 _as_published = functools.partial(mlp_problem, loss="sse", standardize=False)
 

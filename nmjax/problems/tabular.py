@@ -3,7 +3,8 @@
 import numpy as np
 
 from nmjax import checks
-from nmjax.mlp.problem import MlpProblem, mlp_problem
+from nmjax.mlp.build import mlp_problem
+from nmjax.mlp.problem import MlpProblem
 from nmjax.problems.files import data_file
 
 _VALUES_PER_ATTRIBUTE = (3, 3, 2, 3, 4, 2)

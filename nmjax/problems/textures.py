@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nmjax import checks
-from nmjax.mlp.problem import MlpProblem, mlp_problem
+from nmjax.mlp.build import mlp_problem
+from nmjax.mlp.problem import MlpProblem
 from nmjax.problems.files import data_file
 
 _PLATES = (3, 5, 9, 12, 15, 20, 51, 68, 77, 78, 79, 93)

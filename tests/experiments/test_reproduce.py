@@ -1,4 +1,5 @@
 import re
+import types
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.stats
 import nmjax
 from experiments.reproduce import claims, setups
 from experiments.reproduce.__main__ import main
-from experiments.reproduce.exhibits import BY_KEY
+from experiments.reproduce.exhibits import BY_KEY, comparison
 from experiments.reproduce.lab import Lab
 from experiments.reproduce.published import published
 from experiments.reproduce.runs import Counting, Outcome, Run, Setup, Tuned
@@ -129,7 +130,7 @@ def test_the_rule(ours, expected):
 
 
 def test_p1_averages_successes_and_p2_every_trial():
-    trials = outcome([1, 1, 0], [10, 30, 1001])
+    trials = outcome([1, 1, 0] * 3, [10, 30, 1001] * 3)
     assert trials.figures()[["fe_mean", "fe_max", "accuracy"]].tolist() == [20, 30, 20]
     assert trials._replace(counts_failures=True).figures()["fe_mean"] == 347
 
@@ -177,6 +178,34 @@ def test_beating_counts_failures_and_errs_at_its_stated_rate():
     assert not is_cheaper(draw(0, 100), draw(0, 100))
     false_wins = np.mean([is_cheaper(draw(0.6, 200), draw(0.6, 200)) for _ in range(1000)])
     assert 0.01 < false_wins < 0.04  # one tail of a test at 5%
+
+
+@pytest.mark.parametrize(
+    ("winners", "parities", "expected"),
+    [
+        (["NMBPVS", "NMBBP"], 2, "✅"),
+        (["NMBBP"], 1, "🟡"),
+        (["NMBBP", "ABP"], 0, "❌"),
+        ([], 0, "❌"),
+    ],
+)
+def test_a_claim_needs_a_win_against_every_rival(winners, parities, expected):
+    """The winners always succeed, and the others never."""
+    winning = {table.runs[label] for table in comparison.TABLES for label in winners}
+    lab = types.SimpleNamespace(
+        outcome=lambda run: outcome([run in winning] * 20, np.arange(100, 120))
+    )
+    claim = claims.CLAIMS[0]
+    cases = claim.cases(lab)
+    assert len(cases) == 8
+    assert cases["NMBPVS on parity"] + cases["NMBBP on parity"] == parities
+    assert claim.verdict(cases).startswith(expected)
+
+
+def test_a_method_that_always_fails_supports_no_claim_of_speed_or_success():
+    lab = types.SimpleNamespace(outcome=lambda run: outcome([0] * 20, [100] * 20))
+    holding = [claim.statement for claim in claims.CLAIMS if any(claim.cases(lab).values())]
+    assert holding == ["Its test error is within a point of the best."]
 
 
 def test_a_trace_follows_the_same_run_as_the_engine():

@@ -107,6 +107,12 @@ def test_targets_that_only_happen_to_take_two_values_have_no_error_rate():
     assert problem.score([(np.zeros((1, 1)), np.zeros(1))]) == (pytest.approx(8 / 3), None)
 
 
+def test_codes_that_went_through_float32_are_the_same_codes():
+    y = 0.1 + 0.8 * ONE_HOT
+    problem = nmjax.mlp_problem(X, y.astype(np.float32), (), standardize=False, test=(X, y))
+    assert problem.score([(np.eye(3), np.zeros(3))]).error_rate == wrong_class(X, y).mean()
+
+
 def test_compare_shows_the_test_scores():
     problem = nmjax.mlp_problem(
         X[:70], ONE_HOT[:70], 4, goal=0.1, goal_on="error_rate", test=(X[70:], ONE_HOT[70:])

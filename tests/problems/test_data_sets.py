@@ -29,6 +29,10 @@ def test_sizes(make, weights, biases, rows, test_rows):
     assert (problem.args[1].sum(axis=1) == 1).all()
 
 
+def test_the_share_of_normal_tissue_is_as_the_docs_say():
+    assert problems.endoscopy().test[1][:, 0].mean() == pytest.approx(0.758, abs=5e-4)
+
+
 def test_the_glyphs():
     letters = problems.alphabet().args[0].reshape(26, 7, 5)
     np.testing.assert_array_equal(letters[ord("L") - ord("A")], [[1, 0, 0, 0, 0]] * 6 + [[1] * 5])

@@ -46,11 +46,11 @@ MONK_1 = Table(
     "MONK-1",
     _monks(1),
     1000,
-    "The paper quotes BP, BPWD and CC from Thrun et al., who score all 432 cases, and scores its "
-    "own methods on the cases held out. So do we. It gives no number of trials. Cascade "
-    "correlation (CC) has the defaults of Fahlman's program, with a pool of 8 Gaussian candidates; "
-    "its published sizes are 1, 1 and 3 hidden units. BPWD's penalty keeps it above the goal, "
-    "so its stuck trials are averaged in.",
+    "The paper's figures for BP, BPWD and CC match those of Thrun et al., who score all 432 cases, "
+    "while it scores its own methods on the cases held out. We do likewise. It gives no number of "
+    "trials. Cascade correlation (CC) has the defaults of Fahlman's program, with a pool of 8 "
+    "Gaussian candidates; its published sizes are 1, 1 and 3 hidden units. BPWD's penalty keeps it "
+    "above the goal, so its stuck trials are averaged in.",
 )
 MONK_2 = Table("monks2", "MONK-2", _monks(2), 1000)
 XI = Table("XI", "Table XI: MONK-3", _monks(3), 1000)
@@ -86,7 +86,11 @@ XII = Table(
     "The paper's frames are one private sequence. Ours are of four different polyps, and texture "
     "alone hardly tells them from their surroundings, so this says little about the paper.",
 )
-XIII = Table("XIII", "Table XIII: generalisation on endoscopy", _ENDOSCOPY, 100)
-WON = [XI, PEN, TEXTURE, ITALICS, XIII]  # by the paper's methods; the first two MONK's are ties
-ACCURACIES = [MONK_1, MONK_2, *WON]
+XIII = Table(
+    "XIII",
+    "Table XIII: generalisation on endoscopy",
+    _ENDOSCOPY,
+    100,
+    'Always answering "normal" scores 75.8% on our frames.',
+)
 EXHIBITS = [MONK_1, MONK_2, XI, PEN, TEXTURE, FIGURE_14, ITALICS, XII, XIII]

@@ -12,6 +12,7 @@ from experiments.reproduce.setups import (
     ENDOSCOPY,
     NUMERALS,
     ROUGH_NUMERALS,
+    SINCOS,
     TEXTURES,
     XOR,
     abp,
@@ -35,11 +36,22 @@ _TRIALS = 100
 _PARITY, _SINCOS, _ALPHABET, _NUMERALS = comparison.TABLES
 _CANCER, _HEART, _DIABETES = trajectories.COUNTS
 _EASY_ENDOSCOPY = varied(ENDOSCOPY, goal=0.2)
-_ON_ALPHABET = {"BP": bp(0.01), "ABP": abp(0.01)} | nonmonotone(10)
+
+
+def _backprop(rate: float) -> dict[str, object]:
+    return {"BP": bp(rate), "BPM": bpm(rate), "ABP": abp(rate)}
+
+
+_ON_ALPHABET = _backprop(0.01) | nonmonotone(10)
 
 
 def _momentum(rate: float, horizon: object = ADAPTIVE) -> dict[str, object]:
     return {"BPM": bpm(rate), "NMBPM": nmbpm(rate, horizon)}
+
+
+def _plain_momentum(rate: float) -> object:
+    """Eq. 15 as printed."""
+    return nmjax.bpm(rate / 2, max_ratio=None)
 
 
 def _conjugate(key: str, table: Table, note: str = "") -> Readings:
@@ -55,15 +67,17 @@ def _conjugate(key: str, table: Table, note: str = "") -> Readings:
     return Readings(key, f"Conjugate gradients on {setup.name}", table, variants, note)
 
 
-def _proben1(table: Table, momentum: float, smbp_momentum: float, note: str = "") -> Readings:
+def _proben1(table: Table, momentum: float, other: dict[str, float], note: str = "") -> Readings:
+    """`momentum` is SMBP's in the table, and `other` one to try for each method."""
+
     def like(label: str, method: object, **changes: object) -> dict[str, Run]:
         return {label: table.runs[label]._replace(method=method, **changes)}
 
     variants = {
-        f"Momentum {momentum}": like("MBP", nmjax.mbp(0.9, momentum))
-        | like("SMBP", nmjax.smbp(0.9, momentum)),
-        "Second momentum 0": like("SMBP", nmjax.smbp(0.9, smbp_momentum, 0.0)),
-        "Second momentum 0.1": like("SMBP", nmjax.smbp(0.9, smbp_momentum, 0.1)),
+        f"Momentum {other['MBP']} for MBP": like("MBP", nmjax.mbp(0.9, other["MBP"])),
+        f"Momentum {other['SMBP']} for SMBP": like("SMBP", nmjax.smbp(0.9, other["SMBP"])),
+        "Second momentum 0": like("SMBP", nmjax.smbp(0.9, momentum, 0.0)),
+        "Second momentum 0.1": like("SMBP", nmjax.smbp(0.9, momentum, 0.1)),
         "First rate 0.1": like("ABP", nmjax.abp(0.1)),
         "Two evaluations a step": like("MBP", table.runs["MBP"].method, counting=Counting(2))
         | like("ABP", nmjax.abp(0.9), counting=Counting(2)),
@@ -84,10 +98,19 @@ EXHIBITS = [
     _conjugate("open-cg-sincos", _SINCOS),
     _conjugate("open-cg-alphabet", _ALPHABET),
     Readings(
+        "open-sincos",
+        "The rate on sin·cos",
+        _SINCOS,
+        {f"Rate {rate}": runs(SINCOS, _backprop(rate), 1000) for rate in (0.1, 0.02)},
+        "The only rate that section V-A prints is 0.1, as a widely used value.",
+    ),
+    Readings(
         "open-alphabet",
-        "The alphabet's starts",
+        "The rate and the starts on the alphabet",
         _ALPHABET,
         {
+            "Rate 0.1": runs(ALPHABET, _backprop(0.1), _TRIALS),
+            "No step undone": runs(ALPHABET, {"BPM": _plain_momentum(0.01)}, _TRIALS),
             "Output layer from U(-0.1, 0.1)": runs(
                 varied(ALPHABET, output_scale=0.1), _ON_ALPHABET, _TRIALS
             ),
@@ -100,7 +123,8 @@ EXHIBITS = [
             "Every layer from U(-1, 1)": runs(recoded(ALPHABET), _ON_ALPHABET, _TRIALS),
         },
         "The paper describes the hidden layer's start alone. A small output layer, one choice, "
-        "brings four methods close to their rows at once.",
+        "brings four methods close to their rows at once. Nothing that we tried makes BPM "
+        "fail as often as it does in the paper while taking as long.",
     ),
     Readings(
         "open-numerals",
@@ -127,7 +151,7 @@ EXHIBITS = [
             "Half the rate": runs(ROUGH_NUMERALS, _momentum(0.6), 300),
             "First M of 10": runs(ROUGH_NUMERALS, {"NMBPM": nmbpm(1.2, "adaptive")}, 300),
             "M = 1": runs(ROUGH_NUMERALS, {"NMBPM": nmbpm(1.2, 1)}, 300),
-            "No step undone": runs(ROUGH_NUMERALS, {"BPM": nmjax.bpm(0.6, max_ratio=None)}, 300),
+            "No step undone": runs(ROUGH_NUMERALS, {"BPM": _plain_momentum(1.2)}, 1000),
         },
         "The same saturation stops NMBPM, unless its horizon stays short.",
     ),
@@ -140,7 +164,7 @@ EXHIBITS = [
             "±1 inputs": runs(recoded(XOR, True, "nguyen_widrow"), _momentum(0.4), 1000),
             "Starts from U(-1, 1)": runs(recoded(XOR), _momentum(0.4), 1000),
             "M = 1": runs(XOR, {"NMBPM": nmbpm(0.4, 1)}, 1000),
-            "No step undone": runs(XOR, {"BPM": nmjax.bpm(0.2, max_ratio=None)}, 1000),
+            "No step undone": runs(XOR, {"BPM": _plain_momentum(0.4)}, 1000),
         },
         "BPM fails because it undoes a step that raises the loss by 4%, and then stalls. Eq. 15 as "
         "printed, which undoes nothing, does as well as NMBPM.",
@@ -165,6 +189,14 @@ EXHIBITS = [
         },
         "The counts depend greatly on the first rate, so their agreement with the paper is partly "
         "luck. So is the verdict on the claim that the paper's methods need the fewest here.",
+    ),
+    Readings(
+        "open-horizon",
+        "The first horizon on the textures",
+        generalization.TEXTURE,
+        {"First M of 10": runs(TEXTURES, nonmonotone("adaptive"), _TRIALS)},
+        "The paper does not say where an adaptive horizon starts. This page starts it at 1, which "
+        'favours NMBBP here. `horizon="adaptive"` starts at 10.',
     ),
     Readings(
         "open-monks3",
@@ -193,17 +225,18 @@ EXHIBITS = [
                 _EASY_ENDOSCOPY, nonmonotone(ADAPTIVE), _TRIALS
             ),
         },
-        "The paper's goal is 3%. From a first rate of 0.1, its own methods often saturate the outputs "
-        "at once, and stay there.",
+        "The paper's goal is 3%. From a first rate of 0.1, its own methods often saturate the "
+        "outputs at once, and stay there.",
     ),
     _proben1(
         _CANCER,
-        0.4,
         0.7,
+        {"MBP": 0.4, "SMBP": 0.4},
         "The paper gives MBP a momentum of 0.7 on cancer1 and 0.4 on diabetes1. Its figures are "
         "closer to the reverse. It does not give SMBP's second momentum, and no one value fits all "
         "three problems; ours is (m - 1) / 3.",
     ),
-    _proben1(_HEART, 0.7, 0.6),
-    _proben1(_DIABETES, 0.7, 0.6),
+    _proben1(_HEART, 0.7, {"MBP": 0.7, "SMBP": 0.6}),
+    _proben1(_DIABETES, 0.6, {"MBP": 0.7, "SMBP": 0.7}),
 ]
+BY_KEY = {exhibit.key: exhibit for exhibit in EXHIBITS}

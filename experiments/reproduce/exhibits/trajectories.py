@@ -7,8 +7,7 @@ from experiments.reproduce.runs import Counting, Run, Tuned
 from experiments.reproduce.setups import PROBEN1
 from experiments.reproduce.tables import Table
 
-# The paper does not say what a step costs. Its minima and maxima do: Störmer's are all 1 + 6k, and
-# SCG's minima 1 + 3k. One evaluation for BP, and two for PARTAN, fit their means.
+# The published minima are all 1 + 6k for Störmer, 1 + 3k for SCG, and odd for PARTAN.
 COUNTING = {"PARTAN": Counting(2), "SCG": Counting(3, ours=2), "Störmer": Counting(6, ours=4)}
 EACH_STEP = Counting(1)
 
@@ -46,8 +45,9 @@ COUNTS = [
         "Table 1: evaluations on cancer1",
         _CANCER,
         100,
-        "A step is charged 6 evaluations for Störmer, 3 for SCG, 2 for PARTAN and 1 for the rest, "
-        "and a failure 1,001. ABP starts from the others' rate, 0.9. SCG's published deviations "
+        "The paper does not say what a step costs. Its minima suggest 6 evaluations for Störmer, 3 "
+        "for SCG and 2 for PARTAN, and 1 for the rest fits their means. A failure costs 1,001. "
+        "ABP starts from the others' rate, 0.9. SCG's published deviations "
         "are impossible for counts up to 1,001, but all three come out if its failures counted "
         "about 3,001, for 1,000 steps. Its successes then averaged about 21, 76 and 126, far fewer "
         "than Störmer's.",
