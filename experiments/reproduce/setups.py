@@ -24,7 +24,7 @@ NUMERALS = Setup(
     is_stand_in=True,
 )
 ROUGH_NUMERALS = Setup(
-    "numerals, roughly",
+    "numerals in Table V",
     functools.partial(problems.numerals, goal=0.1, max_evals=4000),
     "The budget covers the published maxima.",
     is_stand_in=True,

@@ -111,20 +111,20 @@ EXHIBITS = [
         {
             "Rate 0.1": runs(ALPHABET, _backprop(0.1), _TRIALS),
             "No step undone": runs(ALPHABET, {"BPM": _plain_momentum(0.01)}, _TRIALS),
-            "Output layer from U(-0.1, 0.1)": runs(
-                varied(ALPHABET, output_scale=0.1), _ON_ALPHABET, _TRIALS
-            ),
-            "Output layer from U(-1, 1)": runs(
-                varied(ALPHABET, output_scale=1), _ON_ALPHABET, _TRIALS
-            ),
+            **{
+                f"Output layer from U(-{scale}, {scale})": runs(
+                    varied(ALPHABET, output_scale=scale), _ON_ALPHABET, _TRIALS
+                )
+                for scale in (0.1, 0.2, 1)
+            },
             "The same, with ±1 pixels": runs(
                 recoded(ALPHABET, True, "nguyen_widrow"), _ON_ALPHABET, _TRIALS
             ),
             "Every layer from U(-1, 1)": runs(recoded(ALPHABET), _ON_ALPHABET, _TRIALS),
         },
         "The paper describes the hidden layer's start alone. A small output layer, one choice, "
-        "brings four methods close to their rows at once. Nothing that we tried makes BPM "
-        "fail as often as it does in the paper while taking as long.",
+        "brings four methods close to their rows at once, and its exact size hardly matters to "
+        "them. BPM stalls more as it grows, though never as often as in the paper.",
     ),
     Readings(
         "open-numerals",
@@ -209,8 +209,8 @@ EXHIBITS = [
                 if label != "CC"
             },
         },
-        "A network that fits the six wrong labels cannot get the test set right. Stopping before "
-        "that helps every method alike.",
+        "Networks that fit the six wrong labels generalise worse. Stopping before that brings the "
+        "methods level, and none to 100%.",
     ),
     Readings(
         "open-endoscopy",
