@@ -125,7 +125,7 @@ def test_settings_of_the_calling_thread_reach_the_workers():
 def test_the_engine_lowers_for_accelerators_at_full_precision(platform):
     problem = nmjax.mlp_problem(np.eye(20), np.eye(20))
     space = space_of(jax.eval_shape(problem.init, jax.random.key(0)))
-    task = make_task(None, problem.loss, problem.args, space, 0.1, None, 100, None, None)
+    task = make_task(None, problem.loss, problem.args, space, 0.1, None, None, 100, None, None)
     start = stage(start_run, (task,), space.weights)
     advance = stage(advance_run, (task,), start.output)
     plan = make_plan(platform, trials=500, num_weights=space.size, size=1000)
