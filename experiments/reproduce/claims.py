@@ -13,7 +13,7 @@ from experiments.reproduce.exhibits import (
     strategy,
     trajectories,
 )
-from experiments.reproduce.figures import HorizonCurves, seconds_to_converge
+from experiments.reproduce.figures import Chart, seconds_to_converge
 from experiments.reproduce.lab import Lab
 from experiments.reproduce.runs import Run
 from experiments.reproduce.significance import Sample, is_cheaper, t_test
@@ -101,7 +101,7 @@ def _tuned(labels: Iterable[str]) -> list[str]:
     return [*labels, *(f"{label}, tuned" for label in labels)]
 
 
-def _sweep_name(curves: HorizonCurves) -> str:
+def _sweep_name(curves: Chart) -> str:
     return curves.title.partition(": ")[2]
 
 

@@ -84,7 +84,7 @@ def mlp_problem(
 
     scales_targets = standardize and output == "linear" and loss != "cross_entropy"
     inputs, targets = column_scaling(x, standardize), column_scaling(y, scales_targets)
-    coding = two_valued_coding(y)
+    coding = None if loss == "cross_entropy" else two_valued_coding(y)
     x, y = inputs.apply(x), targets.apply(y)
     sizes = (x.shape[1], *widths, y.shape[1])
 

@@ -30,7 +30,7 @@ class Summary(NamedTuple):
 def summarize(trials: Trials) -> Summary:
     """With no success, the statistics of successes are NaN, and their cost is infinite."""
     successes = int(trials.success.sum())
-    values = np.where(np.isfinite(trials.value), trials.value, np.inf)
+    values = _worst_unless_finite(trials.value)
     return Summary(
         len(trials),
         successes / len(trials),
@@ -49,10 +49,14 @@ def summarize_test(problem: Any, trials: Trials) -> dict[str, float]:
     loss, error_rate = problem.score(trials.params)
     scores = {"test_loss_median": loss, "test_error_median": error_rate}
     return {
-        name: float(np.median(np.where(np.isnan(score), np.inf, score)))
+        name: float(np.median(_worst_unless_finite(score)))
         for name, score in scores.items()
         if score is not None
     }
+
+
+def _worst_unless_finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, np.inf)
 
 
 def _spread(counts: np.ndarray) -> tuple[float, float, float, float]:

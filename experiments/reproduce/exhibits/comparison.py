@@ -1,6 +1,6 @@
 """P1's Tables I to IV and Figures 2 to 5: NMBPVS and NMBBP, at M = 10, against six rivals."""
 
-from experiments.reproduce.figures import CpuChart
+from experiments.reproduce.figures import Chart, cpu_times
 from experiments.reproduce.runs import Run, Setup, Tuned
 from experiments.reproduce.setups import (
     ALPHABET,
@@ -44,7 +44,7 @@ TABLES = [
     ),
 ]
 CHARTS = [
-    CpuChart(f"fig{number}", f"Figure {number}: CPU time on {name}", table.runs)
+    Chart(f"fig{number}", f"Figure {number}: CPU time on {name}", cpu_times, table.runs)
     for number, name, table in zip(
         (2, 3, 4, 5),
         ("parity", "sin(x) cos(2x)", "the alphabet", "the numerals"),

@@ -10,7 +10,7 @@ import optax
 import nmjax
 from experiments.reproduce.cascade import cascade_correlation
 from experiments.reproduce.exhibits import comparison
-from experiments.reproduce.figures import DigitsHistogram
+from experiments.reproduce.figures import Chart, digits_histogram
 from experiments.reproduce.runs import Run, Tuned
 from experiments.reproduce.setups import (
     ADAPTIVE,
@@ -68,9 +68,10 @@ TEXTURE = Table(
 _NUMERALS = {
     label: comparison.TABLES[3].runs[label] for label in ("ABP", "PR", "PR-FR", *_PROPOSED)
 }
-FIGURE_14 = DigitsHistogram(
+FIGURE_14 = Chart(
     "fig14",
     "Figure 14: italic numerals",
+    digits_histogram,
     _NUMERALS,
     "These are the networks that Table IV trained on upright digits. The paper used 100 of them.",
 )

@@ -1,7 +1,7 @@
 """P1's Tables V to X and Figures 1, 12 and 13: three methods, monotone and nonmonotone."""
 
 import nmjax
-from experiments.reproduce.figures import OneRun
+from experiments.reproduce.figures import Chart, loss_and_horizon, loss_and_rate, loss_and_rises
 from experiments.reproduce.runs import Run, Setup
 from experiments.reproduce.setups import (
     ADAPTIVE,
@@ -61,26 +61,27 @@ X = _pair(
     NMBBP=nmjax.nmbbp(),
 )
 
-FIGURE_1 = OneRun(
+FIGURE_1 = Chart(
     "fig1",
     "Figure 1: NMBBP leaves a plateau of XOR",
-    Run(XOR, nmjax.nmbbp(), 50),
-    "rate",
+    loss_and_rate,
+    {"NMBBP": Run(XOR, nmjax.nmbbp(), 50)},
     "The paper shows a run that escapes from E = 0.5 by large rates of both signs. Of the first 50 "
     "starts, this is the success that spends the largest share of its steps there.",
 )
-FIGURE_12 = OneRun(
+FIGURE_12 = Chart(
     "fig12",
     "Figure 12: NMBPM's adaptive horizon on XOR",
-    Run(XOR, nmbpm(0.4), 50),
-    "horizon",
+    loss_and_horizon,
+    {"NMBPM": Run(XOR, nmbpm(0.4), 50)},
     "Of the first 50 starts, this is the success of median length.",
 )
-FIGURE_13 = OneRun(
+FIGURE_13 = Chart(
     "fig13",
     "Figure 13: NMBPVS on the alphabet",
-    Run(ALPHABET, nmjax.nmbpvs(horizon=ADAPTIVE), 9),
-    note="The paper shows a loss that often rises. Of the first 9 starts, this is the success of "
+    loss_and_rises,
+    {"NMBPVS": Run(ALPHABET, nmjax.nmbpvs(horizon=ADAPTIVE), 9)},
+    "The paper shows a loss that often rises. Of the first 9 starts, this is the success of "
     "median length.",
 )
 EXHIBITS = [FIGURE_1, V, VI, FIGURE_12, VII, VIII, FIGURE_13, IX, X]
