@@ -13,14 +13,31 @@ import optax
 
 import nmjax
 
-_MAKERS = {name: getattr(nmjax.problems, name) for name in nmjax.problems.__all__}
-_NUMBERED = {"cancer", "diabetes", "heart", "monks"}  # typed with a number, from 1 to 3
+
+def _mgh(number: int) -> nmjax.Problem:
+    """More, Garbow and Hillstrom's sums of squares, within 10% of their starts."""
+    return nmjax.problems.mgh(number, spread=0.1)
+
+
+_MAKERS: dict[str, Callable[..., nmjax.Problem]] = {
+    name: make
+    for name in nmjax.problems.__all__
+    if inspect.isfunction(make := getattr(nmjax.problems, name))
+} | {"mgh": _mgh}
+# These are typed with a number, from 1 to the one given.
+_NUMBERED = {
+    "cancer": 3,
+    "diabetes": 3,
+    "heart": 3,
+    "mgh": len(nmjax.problems.MGH_NAMES),
+    "monks": 3,
+}
 _PROBLEMS: dict[str, Callable[[], nmjax.Problem]] = {
     name: make for name, make in _MAKERS.items() if name not in _NUMBERED
 } | {
     f"{name}{n}": functools.partial(_MAKERS[name], n)
-    for name in sorted(_NUMBERED)
-    for n in (1, 2, 3)
+    for name, last in _NUMBERED.items()
+    for n in range(1, last + 1)
 }
 
 # The name to type, the label in the table, what it is, and the method.
@@ -52,15 +69,29 @@ _METHODS = {
 _DEFAULT_METHODS = ["nmbbp", "nmbpvs", "nmbpm"]
 
 
+def _as_typed(name: str) -> str:
+    if name not in _NUMBERED:
+        return name
+    return name + ("{1,2,3}" if _NUMBERED[name] == 3 else f"{{1..{_NUMBERED[name]}}}")
+
+
 def _catalogue() -> str:
     problems = [
-        f"  {name + '{1,2,3}' * (name in _NUMBERED):17}"
-        + inspect.cleandoc(make.__doc__ or name).splitlines()[0]
+        f"  {_as_typed(name):17}" + inspect.cleandoc(make.__doc__ or name).splitlines()[0]
         for name, make in _MAKERS.items()
     ]
     methods = [f"  {name:17}{description}" for name, (_, description, _) in _METHODS.items()]
     example = "  nmjax compare sincos --methods nmbbp adam --trials 5000"
     return "\n".join(["problems:", *problems, "", "methods:", *methods, "", "example:", example])
+
+
+def _problem_name(text: str) -> str:
+    name = text.lower().replace("-", "_")
+    if name not in _PROBLEMS:
+        raise argparse.ArgumentTypeError(
+            f"unknown problem {text!r} (choose from {', '.join(map(_as_typed, _MAKERS))})"
+        )
+    return name
 
 
 def _method_names(text: str) -> list[str]:
@@ -88,8 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "problem",
         metavar="PROBLEM",
-        type=lambda name: name.lower().replace("-", "_"),
-        choices=_PROBLEMS,
+        type=_problem_name,
         help="one of the problems below",
     )
     compare.add_argument(

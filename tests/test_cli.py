@@ -23,6 +23,12 @@ def test_a_problem_with_a_test_set_shows_its_test_error(capsys):
     assert "test error" in capsys.readouterr().out
 
 
+def test_a_numbered_test_function_gets_scattered_starts(capsys):
+    assert main(["compare", "mgh5", "--methods", "scg", "--trials", "8"]) == 0
+    problem = nmjax.problems.mgh("beale", spread=0.1)
+    assert str(nmjax.compare(problem, {"SCG": nmjax.scg()}, trials=8)) in capsys.readouterr().out
+
+
 def test_a_bad_data_file_is_named(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("NMJAX_DATA", str(tmp_path))
     (tmp_path / "fonts").mkdir()
@@ -42,7 +48,7 @@ def test_runs_as_a_program(tmp_path):
 def test_help_lists_problems_and_methods(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["compare", "--help"])
-    assert {"parity", "sincos", "xor", "cancer{1,2,3}", "nmbbp", "adam"} <= set(
+    assert {"parity", "sincos", "xor", "cancer{1,2,3}", "mgh{1..35}", "nmbbp", "adam"} <= set(
         capsys.readouterr().out.split()
     )
 
@@ -51,6 +57,7 @@ def test_help_lists_problems_and_methods(capsys):
     ("arguments", "message"),
     [
         (["nope"], "parity"),
+        (["mgh36"], "mgh{1..35}"),
         (["xor", "--methods", "nope"], "nmbbp"),
         (["xor", "--trials", "0"], "`trials`"),
         (["xor", "--seed", "-1"], "`seed`"),

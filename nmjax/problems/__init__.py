@@ -1,6 +1,7 @@
 """Ready-made problems."""
 
 from nmjax.problems.fonts import alphabet, numerals
+from nmjax.problems.least_squares.build import MGH_NAMES, mgh
 from nmjax.problems.multimodal import (
     branin,
     goldstein_price,
@@ -14,6 +15,7 @@ from nmjax.problems.tabular import cancer, diabetes, heart, monks, pen_digits
 from nmjax.problems.textures import brodatz, endoscopy
 
 __all__ = [
+    "MGH_NAMES",
     "alphabet",
     "branin",
     "brodatz",
@@ -24,6 +26,7 @@ __all__ = [
     "griewank",
     "hartmann",
     "heart",
+    "mgh",
     "monks",
     "numerals",
     "parity",
