@@ -3,6 +3,7 @@
 from nmjax import methods, mlp, problems
 from nmjax.methods.named.backprop import abp, bp, bpm, bpwd, mbp, partan, smbp
 from nmjax.methods.named.conjugate import conjugate_gradient, scg
+from nmjax.methods.named.levenberg_marquardt import levenberg_marquardt
 from nmjax.methods.named.monotone import bbp, bpvs, goldstein, polak, wolfe
 from nmjax.methods.named.nonmonotone import (
     nmbbp,
@@ -49,6 +50,7 @@ __all__ = [
     "draw_starts",
     "goldstein",
     "griewank",
+    "levenberg_marquardt",
     "mbp",
     "methods",
     "minimize",

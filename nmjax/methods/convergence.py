@@ -91,8 +91,17 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
     The reply that comes back may ask for the probe, or have the status CONVERGED or STALLED. The
     flag says that the run has strayed: it has settled, but higher up than it has been.
     """
-    reply = reply._replace(num_grads=jnp.asarray(reply.num_grads, jnp.int32))
-    resumed = Reply(is_iterate=False, **watch.deferred._asdict())
+    reply = reply._replace(
+        num_grads=jnp.asarray(reply.num_grads, jnp.int32),
+        num_jacobians=jnp.asarray(reply.num_jacobians, jnp.int32),
+    )
+    jacobians = int(seen.jacobian is not None)  # the probe's gradient then comes from one
+    resumed = Reply(
+        is_iterate=False,
+        num_grads=1 - jacobians,
+        num_jacobians=jacobians,
+        **watch.deferred._asdict(),
+    )
     reply = choose(watch.is_probing, resumed, reply)
     eps = float(jnp.finfo(seen.value.dtype).eps)
     reach = jnp.clip(10 * _LENIENCE * seen.gtol, 100 * eps, _NEARBY)

@@ -7,6 +7,7 @@ nothing. All of them work on one flat vector of weights, and know nothing of net
 budgets.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -19,6 +20,14 @@ from nmjax.status import Status
 
 T = TypeVar("T")
 State = Any
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class ResidualSpace(Space):
+    """The `space` of a rule that needs residuals, so that its `init` can make room for them."""
+
+    num_residuals: int
 
 
 class Evaluation(NamedTuple):
@@ -66,6 +75,8 @@ class Reply(NamedTuple):
     """Any other status ends the run."""
     restart: ArrayLike = False
     """Evaluate a newly drawn start next, in place of `weights`. It needs `can_restart`."""
+    num_jacobians: ArrayLike = 1
+    """As `num_grads`, for Jacobians. It is ignored unless the rule `needs` them."""
 
 
 class Rule(Protocol):

@@ -27,8 +27,22 @@ class SquaredError(NamedTuple):
 
     def residuals(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         """The terms whose sum of squares is the loss."""
-        errors = self._errors(params, x, y)
-        return errors / y.size**0.5 if self.is_mean else errors
+        return self._weighted(self._errors(params, x, y), y.size)
+
+    def nmjax_jacobian(self, params: Params, x: jax.Array, y: jax.Array) -> Params:
+        """The derivatives of `residuals`: each leaf gains the last axes `[patterns, outputs]`.
+
+        Taken pattern by pattern, they cost one gradient for each output, not for each residual.
+        """
+
+        def of_pattern(params: Params, inputs: jax.Array, targets: jax.Array) -> jax.Array:
+            return self._weighted(self._errors(params, inputs[None], targets[None])[0], y.size)
+
+        leaves = jax.vmap(jax.jacrev(of_pattern), (None, 0, 0))(params, x, y)
+        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, (0, 1), (-2, -1)), leaves)
+
+    def _weighted(self, errors: jax.Array, count: int) -> jax.Array:
+        return errors / count**0.5 if self.is_mean else errors
 
     def _errors(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         outputs = forward(params, x, self.activation, self.output)

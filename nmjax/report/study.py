@@ -9,7 +9,7 @@ import optax
 from nmjax.methods.method import rule_of
 from nmjax.methods.named.nonmonotone import nmbbp, nmbpm, nmbpvs
 from nmjax.problem import Problem
-from nmjax.report.summary import summarize, summarize_test
+from nmjax.report.summary import summarize, summarize_jacobians, summarize_test
 from nmjax.space import PyTree
 from nmjax.trials.run_trials import Trials, prepare_trials
 from nmjax.trials.starts import prepare_starts
@@ -25,6 +25,7 @@ _COLUMNS = {
     "evals_max": ("max", "{:.0f}"),
     "evals_std": ("std", "{:.1f}"),
     "grads_mean": ("grads", "{:.1f}"),
+    "jacobians_mean": ("Jacobians", "{:.1f}"),
     "evals_per_success": ("evals/success", "{:.0f}"),
     "value_median": ("median loss", "{:.4g}"),
     "test_loss_median": ("test loss", "{:.4g}"),
@@ -35,6 +36,7 @@ _REASONS = {
     "value_median": "lowest median loss",
 }
 _LEGEND = "min, mean, max, std: evaluations of the successful trials. grads: their mean gradients."
+_JACOBIANS_LEGEND = "Jacobians: their mean number. Each costs more than a gradient does."
 
 
 class Study(Mapping[str, Trials]):
@@ -55,11 +57,19 @@ class Study(Mapping[str, Trials]):
         return len(self._trials)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each method, and a column for each field of `Summary` and each test score."""
+        """A row for each method, and a column for each field of `Summary` and each test score.
+
+        If any method used Jacobians, they have columns too.
+        """
         import pandas as pd  # noqa: PLC0415 (slow to import, and only needed here)
 
-        pairs = zip(self.values(), self._tests, strict=True)
-        rows = [summarize(trials)._asdict() | test for trials, test in pairs]
+        has_jacobians = any(trials.num_jacobians.any() for trials in self.values())
+        rows = [
+            summarize(trials)._asdict()
+            | (summarize_jacobians(trials) if has_jacobians else {})
+            | test
+            for trials, test in zip(self.values(), self._tests, strict=True)
+        ]
         return pd.DataFrame(rows, index=list(self))
 
     @property
@@ -95,15 +105,19 @@ class Study(Mapping[str, Trials]):
     def __repr__(self) -> str:
         frame = self.to_frame()
         table = _formatted(frame).to_string(na_rep="-")
-        return f"{self._title()}\n\n{table}\n\n{_LEGEND}\n{self._verdict(frame)}"
+        return f"{self._title()}\n\n{table}\n\n{_legend(frame)}\n{self._verdict(frame)}"
 
     def _repr_html_(self) -> str:
         frame = self.to_frame()
-        lines = self._title(), _LEGEND, self._verdict(frame)
+        lines = self._title(), _legend(frame), self._verdict(frame)
         title, legend, verdict = (f"<p>{html.escape(line)}</p>" for line in lines)
         table = _formatted(frame).to_html(na_rep="-")
         # The classes stop notebooks from reading dollar signs in labels as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{title}{table}{legend}{verdict}</div>'
+
+
+def _legend(frame: "pd.DataFrame") -> str:
+    return f"{_LEGEND}\n{_JACOBIANS_LEGEND}" if "jacobians_mean" in frame else _LEGEND
 
 
 def _formatted(frame: "pd.DataFrame") -> "pd.DataFrame":

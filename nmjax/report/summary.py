@@ -42,6 +42,12 @@ def summarize(trials: Trials) -> Summary:
     )
 
 
+def summarize_jacobians(trials: Trials) -> dict[str, float]:
+    """The same figures for Jacobians as `Summary` has for gradients."""
+    names = "jacobians_min", "jacobians_mean", "jacobians_max", "jacobians_std"
+    return dict(zip(names, _spread(trials.num_jacobians[trials.success]), strict=True))
+
+
 def summarize_test(problem: Any, trials: Trials) -> dict[str, float]:
     """The median scores of all the trials on the problem's test set, if it has one."""
     if getattr(problem, "test", None) is None:

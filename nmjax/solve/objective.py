@@ -1,5 +1,6 @@
 """A user's loss as a function of flat weights, with the derivatives that a method needs."""
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from nmjax import checks
-from nmjax.methods.protocol import Evaluation, nan_unless_finite
+from nmjax.methods.protocol import Evaluation, ResidualSpace, nan_unless_finite
+from nmjax.solve.jacobian import check_fits_in_memory, jacobian_columns
 from nmjax.space import PyTree, Space
 from nmjax.staging import Program, stage_model
 
@@ -94,6 +96,8 @@ def make_objective(
         )
     with full_precision():
         program = stage_model(_evaluate, (loss, goal_on, args, space, needs), space.weights)
+    if (residuals := program.output[1].get("residuals")) is not None:
+        space = ResidualSpace(space.structure, space.shapes, space.dtypes, residuals.size)
     return Objective(program, space, _unit(loss))
 
 
@@ -121,20 +125,16 @@ def _evaluate(
         grad = space.ravel(*pullback(jnp.asarray(1 / unit, value.dtype)))
         return grad, (value, grad)
 
-    def residuals(weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-        flat = jnp.ravel(loss.residuals(space.unravel(weights), *args)) / unit**0.5
-        return flat, flat
-
     parts = {}
-    if "hessian" in needs:
-        parts["hessian"], (value, grad) = jax.jacrev(gradient, has_aux=True)(weights)
-    else:
-        _, (value, grad) = gradient(weights)
     if "jacobian" in needs:
-        parts["jacobian"], parts["residuals"] = jax.jacrev(residuals, has_aux=True)(weights)
+        value, parts = _linearized(loss, args, space, weights)
     elif "residuals" in needs:
-        parts["residuals"], _ = residuals(weights)
-    parts |= {"value": value / unit, "grad": grad}
+        parts["residuals"] = _flat_residuals(loss, args, space, weights) / unit**0.5
+    if "hessian" in needs:
+        parts["hessian"], (value, parts["grad"]) = jax.jacrev(gradient, has_aux=True)(weights)
+    elif "grad" not in parts:
+        _, (value, parts["grad"]) = gradient(weights)
+    parts["value"] = value / unit
     measure = None
     if goal_on is not None:  # in one program with the loss, so that XLA shares the forward pass
         measure = goal_on(space.unravel(weights), *args)
@@ -142,3 +142,40 @@ def _evaluate(
             measure = measure.astype(value.dtype)  # a count
         measure = checks.scalar_loss("goal_on", measure)
     return value, {name: part.astype(space.dtype) for name, part in parts.items()}, measure
+
+
+def _flat_residuals(
+    loss: Any, args: tuple[Any, ...], space: Space, weights: jax.Array
+) -> jax.Array:
+    residuals = loss.residuals(space.unravel(weights), *args)
+    if not isinstance(residuals, jax.Array | np.ndarray | np.generic | float):
+        raise TypeError(
+            f"`residuals` must return one array, not a {type(residuals).__name__}. "
+            "Join the parts with `jnp.concatenate` or `jnp.stack`."
+        )
+    flat = jnp.ravel(residuals)
+    if not (flat.size and jnp.issubdtype(flat.dtype, jnp.floating)):
+        raise TypeError(
+            f"`residuals` must return real floating-point numbers, not {flat.size} of {flat.dtype}."
+        )
+    return flat
+
+
+def _linearized(
+    loss: Any, args: tuple[Any, ...], space: Space, weights: jax.Array
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """The loss, with its residuals, their Jacobian and its gradient, all from one pass."""
+    flat = functools.partial(_flat_residuals, loss, args, space)
+    residuals, push = jax.linearize(flat, weights)
+    check_fits_in_memory(len(residuals), weights)
+    if hasattr(loss, "nmjax_jacobian"):  # an MLP knows that its patterns are independent
+        by_leaf = jax.tree.leaves(loss.nmjax_jacobian(space.unravel(weights), *args))
+        columns = jnp.concatenate([leaf.reshape(-1, len(residuals)) for leaf in by_leaf])
+    else:
+        columns = jacobian_columns(push, weights, residuals)
+    value = jnp.sum(jnp.square(residuals))
+    residuals, columns = (
+        (part / _unit(loss) ** 0.5).astype(space.dtype) for part in (residuals, columns)
+    )
+    grad = 2 * (columns @ residuals)
+    return value, {"residuals": residuals, "jacobian": columns.T, "grad": grad}

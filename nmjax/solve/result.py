@@ -25,6 +25,7 @@ class Result:
         num_grads: the points whose gradient the method needed.
         num_steps: the steps accepted.
         info: whatever else the method reports, or None.
+        num_jacobians: the points whose Jacobian the method needed; 0 for most methods.
     """
 
     params: PyTree
@@ -35,6 +36,7 @@ class Result:
     num_grads: Any
     num_steps: Any
     info: PyTree
+    num_jacobians: Any
 
     @classmethod
     def of(cls, outcome: Outcome, space: Space, has_goal: bool) -> Self:
@@ -48,6 +50,7 @@ class Result:
             outcome.status,
             *counts,
             outcome.info,
+            0 * outcome.num_evals if outcome.num_jacobians is None else outcome.num_jacobians,
         )
 
     @property
@@ -58,7 +61,15 @@ class Result:
         return np.asarray(self.status_code).view(StatusArray)
 
     def __repr__(self) -> str:
-        names = ["status", "success", "value", "num_evals", "num_grads", "num_steps"]
+        names = [
+            "status",
+            "success",
+            "value",
+            "num_evals",
+            "num_grads",
+            "num_jacobians",
+            "num_steps",
+        ]
         if not hasattr(
             self.status_code, "__array__"
         ):  # as after `jax.eval_shape` or `jax.tree.map`

@@ -39,6 +39,8 @@ class Outcome(NamedTuple):
     status: jax.Array
     num_evals: jax.Array
     num_grads: jax.Array
+    num_jacobians: jax.Array | None
+    """None, which costs nothing, unless the rule needs them."""
     num_steps: jax.Array
     info: PyTree
 
@@ -122,7 +124,9 @@ def start_run(task: Task, weights: jax.Array) -> Run:
     draws = None if task.draw is None else Draws(jnp.uint32(0), jnp.bool_(False))
     value = jnp.full((), jnp.inf, task.objective.value_dtype)
     running, zero = jnp.int32(Status.RUNNING), jnp.int32(0)
-    outcome = Outcome(weights, value, running, zero, zero, zero, info_of(rule, method))
+    num_jacobians = zero if "jacobian" in rule.needs else None
+    info = info_of(rule, method)
+    outcome = Outcome(weights, value, running, zero, zero, num_jacobians, zero, info)
     return Run(weights, jnp.int32(1), method, watch, draws, outcome)
 
 
@@ -150,7 +154,8 @@ def advance_run(task: Task, run: Run) -> Run:
         # A nonmonotone run can leave its best point for good and settle higher up. The best point
         # is what we return, so start the method afresh there, and let it finish.
         method = choose(has_strayed, start_run(task, best_weights).method, method)
-        reply = choose(has_strayed, Reply(best_weights, num_grads=reply.num_grads), reply)
+        afresh = Reply(best_weights, num_grads=reply.num_grads, num_jacobians=reply.num_jacobians)
+        reply = choose(has_strayed, afresh, reply)
 
     num_evals, cost = before.num_evals + run.cost, reply.cost.astype(jnp.int32)
     is_local = not stops_itself(rule)
@@ -166,6 +171,9 @@ def advance_run(task: Task, run: Run) -> Run:
         ),
         num_evals=num_evals,
         num_grads=before.num_grads + reply.num_grads.astype(jnp.int32),
+        num_jacobians=None
+        if before.num_jacobians is None
+        else before.num_jacobians + reply.num_jacobians.astype(jnp.int32),
         num_steps=before.num_steps + (is_iterate & ~is_start).astype(jnp.int32),
         info=info_of(rule, method),
     )

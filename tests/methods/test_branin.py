@@ -61,7 +61,8 @@ class TestSystems:
         jax.effects_barrier()
         roots = result.info.distinct().roots
         assert_same_points(np.stack([roots["x"], roots["y"]], 1), [(3, 4), (-4, -3)], 1e-10)
-        assert len(seen) == 2 * result.num_evals  # once for the loss, and once for the Jacobian
+        assert len(seen) == result.num_evals
+        assert 50 < result.num_jacobians <= result.num_evals
         assert 50 < result.num_evals < 100
         # F is parallel to (1, 3), as at the start, on the circle of this centre and radius.
         radii = [np.hypot(p["x"] + 1 / 6, p["y"] - 1 / 6) for p in seen[:100]]

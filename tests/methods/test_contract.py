@@ -42,6 +42,7 @@ METHODS = {
     "griewank": (nmjax.griewank, {"target": 0.1}),
     "snyman_fatti": (nmjax.snyman_fatti, {}),
     "branin": (nmjax.branin, {}),
+    "levenberg_marquardt": (nmjax.levenberg_marquardt, {}),
 }
 STEPS = 200
 
@@ -82,8 +83,17 @@ def nested(dtype):
     }
 
 
+def bowl_residuals(w):
+    return jnp.sqrt(0.5 * jnp.linspace(1, 4, len(w), dtype=w.dtype)) * (w - 1)
+
+
+# `bowl` in a form that suits every method. Those that need no residuals just call it.
+squared_bowl = nmjax.SumOfSquares(bowl_residuals)
+
+
+@nmjax.SumOfSquares
 def nested_bowl(params):
-    return bowl(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)]))
+    return bowl_residuals(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(params)]))
 
 
 def assert_at_minimum(params):
@@ -157,11 +167,11 @@ def test_chain_and_inject_hyperparams_change_no_step(recipe, opt):
 def test_drivers_agree_under_jit_and_vmap(method):
     starts = jax.random.normal(jax.random.key(0), (3, 5))
     limits = {"goal": 1e-12, "max_evals": 12}
-    solve = functools.partial(nmjax.minimize, bowl, method=method, **limits)
+    solve = functools.partial(nmjax.minimize, squared_bowl, method=method, **limits)
     expected = jax.tree.map(lambda *runs: jnp.stack(runs), *map(solve, starts))
     results = [
         jax.jit(jax.vmap(solve))(starts),
-        nmjax.run_trials(nmjax.Problem(bowl, None, **limits), method, starts=starts),
+        nmjax.run_trials(nmjax.Problem(squared_bowl, None, **limits), method, starts=starts),
     ]
     for result in results:
         chex.assert_trees_all_equal_shapes_and_dtypes(result.info, expected.info)
@@ -212,9 +222,10 @@ def test_update_is_traced_once(opt):
 def test_loss_is_traced_once_and_compiled_once(method, compiles_nothing):
     traces = []
 
+    @nmjax.SumOfSquares
     def loss(w):
         traces.append(None)
-        return bowl(w)
+        return bowl_residuals(w)
 
     def run():
         nmjax.minimize(loss, start, method)
@@ -230,13 +241,16 @@ def test_loss_is_traced_once_and_compiled_once(method, compiles_nothing):
 def test_counts_are_the_calls_made_and_the_value_is_at_the_params(method):
     seen, start = [], jnp.array([30.0, -20.0, 5.0])
     draws = {"init": lambda key: jax.random.normal(key, (3,)), "key": 0}
-    solve = functools.partial(nmjax.minimize, recording(bowl, seen), start, method, **draws)
+    loss = nmjax.SumOfSquares(recording(bowl_residuals, seen))
+    solve = functools.partial(nmjax.minimize, loss, start, method, **draws)
     solve = jax.jit(functools.partial(solve, gtol=1e-3))
     for max_evals in 1, 2, 13, 1000:
         seen.clear()
         result = solve(max_evals=max_evals)
         jax.effects_barrier()
-        assert result.num_steps < result.num_grads <= result.num_evals == len(seen) <= max_evals
+        derivatives = result.num_grads + result.num_jacobians
+        assert result.num_steps < derivatives <= result.num_evals == len(seen) <= max_evals
+        assert (result.num_jacobians > 0) == ("jacobian" in method.rule.needs)
         assert result.num_evals == max_evals or result.status == nmjax.Status.CONVERGED
         assert result.value == pytest.approx(float(bowl(result.params)), rel=1e-5)
         assert bowl(result.params) <= bowl(start)
@@ -244,7 +258,7 @@ def test_counts_are_the_calls_made_and_the_value_is_at_the_params(method):
 
 
 def test_a_run_from_within_rounding_of_the_minimum_converges(method):
-    result = nmjax.minimize(bowl, jnp.full(5, 1 + 2e-7), method)
+    result = nmjax.minimize(squared_bowl, jnp.full(5, 1 + 2e-7), method)
     assert result.success
     assert result.num_evals < 100
 
@@ -257,7 +271,8 @@ def test_update_returns_from_nan_params(opt):
 def test_nan_is_never_a_success(method):
     starts = jnp.array([[jnp.nan, 0.0], [0.0, 0.0], [jnp.inf, 0.0]])
     for goal in (None, 1e-3):
-        trials = nmjax.run_trials(nmjax.Problem(bowl, None, goal=goal), method, starts=starts)
+        problem = nmjax.Problem(squared_bowl, None, goal=goal)
+        trials = nmjax.run_trials(problem, method, starts=starts)
         assert not trials.success[[0, 2]].any()
         assert [*trials.status[[0, 2]], *trials.num_evals[[0, 2]]] == [
             *[nmjax.Status.NON_FINITE] * 2,

@@ -62,3 +62,15 @@ def test_labels_stay_text_and_a_tie_is_called_one():
 def test_bad_methods_are_named_before_anything_is_compiled(methods, compiles_nothing):
     with compiles_nothing(), pytest.raises((TypeError, ValueError), match="`methods"):
         nmjax.compare(PARITY, methods)
+
+
+def test_jacobians_are_shown_only_if_some_method_used_any(study):
+    assert "jacobians" not in f"{study} {list(study.to_frame())}".lower()
+    methods = {"LM": nmjax.levenberg_marquardt(), "NMBBP": nmjax.nmbbp()}
+    mixed = nmjax.compare(PARITY, methods, trials=200)
+    trials, frame = mixed["LM"], mixed.to_frame()
+    mean = trials.num_jacobians[trials.success].mean()
+    assert frame["jacobians_mean"].to_dict() == {"LM": pytest.approx(mean), "NMBBP": 0}
+    assert frame.loc["LM", "grads_max"] == 0
+    assert "Jacobians" in str(mixed)
+    assert f"{mean:.1f}" in str(mixed)

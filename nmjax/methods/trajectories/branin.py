@@ -118,7 +118,12 @@ class Branin(NamedTuple):
         walking = Reply(
             jnp.where(tour.stage == _FINISHED, lowest.weights, tour.walk.request),
             status=jnp.where(jnp.isinf(lowest.value), int(Status.NON_FINITE), int(Status.RUNNING)),
+            num_jacobians=int(self.of_residuals),
         )
+        if self.of_residuals:  # a Jacobian tells whether the descent has ended at a root
+            descending = descending._replace(
+                num_jacobians=jnp.maximum(descending.num_jacobians, has_converged.astype(jnp.int32))
+            )
         tour, descent, reply = choose(
             is_descending,
             (state.tour, descent, descending),

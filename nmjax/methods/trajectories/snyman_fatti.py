@@ -81,9 +81,8 @@ class SnymanFatti(NamedTuple):
         flight, is_spent = fly(state.flight, seen)
         descent, descending = self.descent.step(state.descent, seen)
         lowest = flight.lowest.weights
-        reply = choose(
-            state.is_descending, descending, Reply(jnp.where(is_spent, lowest, flight.request))
-        )
+        flying = Reply(jnp.where(is_spent, lowest, flight.request), num_jacobians=0)
+        reply = choose(state.is_descending, descending, flying)
 
         has_ended = reply.status != int(Status.RUNNING)
         is_minimum = has_ended & (reply.status != int(Status.NON_FINITE))
