@@ -109,9 +109,12 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
     last = _learn(watch, seen, is_iterate, reach)
 
     has_stalled = jnp.asarray(reply.status) == int(Status.STALLED)
-    gtol = seen.gtol * jnp.where(has_stalled | (last.dithers >= _DITHERS_TO_HALT), _LENIENCE, 1)
+    is_spent = has_stalled | (last.dithers >= _DITHERS_TO_HALT)
+    gtol = seen.gtol * jnp.where(is_spent, _LENIENCE, 1)
     sizes, slopes = watch.sizes(last.weights), jnp.abs(last.grad)
     is_level = jnp.max(slopes - gtol * last.curvature.by_entry) <= 0
+    if seen.jacobian is not None:
+        is_level &= is_spent | watch.is_probing | (is_iterate & _is_settled(seen, sizes))
     incline, widest = jnp.sum(slopes * sizes), _LENIENCE * seen.gtol
     is_smooth = incline <= widest * last.curvature.overall
     # A kink is a minimum if the loss runs out there, as a norm does, or the gradient turns round.
@@ -164,6 +167,15 @@ def _learn(watch: Watch, seen: Evaluation, is_iterate: jax.Array, reach: jax.Arr
         dithers=jnp.where(is_idle & (steepness >= before.flattest), before.dithers + 1, 0),
     )
     return choose(is_iterate, moved, before._replace(curvature=curvature))
+
+
+def _is_settled(seen: Evaluation, sizes: jax.Array) -> jax.Array:
+    """Whether a Gauss-Newton step in any one weight would be within the tolerance.
+
+    One such step can shrink the curvature by orders of magnitude, which outdates what was learnt.
+    """
+    curvatures = 2 * jnp.sum(jnp.square(seen.jacobian * sizes[None]), axis=0)
+    return jnp.max(jnp.abs(seen.grad) * sizes - _LENIENCE * seen.gtol * curvatures) <= 0
 
 
 def _are_opposed(a: jax.Array, b: jax.Array, tolerance: jax.Array) -> jax.Array:

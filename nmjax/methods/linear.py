@@ -38,6 +38,8 @@ def damped_least_squares(columns: jax.Array, side: jax.Array, damping: jax.Array
     It is NaN if rounding has made that system indefinite, which more damping cures.
     """
     is_wide = len(side) < len(columns)
+    if not is_wide and len(columns) <= _LARGEST_UNROLLED:
+        return _by_gram_schmidt(columns, side, damping)
     gram = columns.T @ columns if is_wide else columns @ columns.T
     # Enough to outweigh the rounding of the products, as a rule, when the rank is deficient.
     margin = 2 * len(gram) ** 0.5 * float(jnp.finfo(gram.dtype).eps)
@@ -45,6 +47,20 @@ def damped_least_squares(columns: jax.Array, side: jax.Array, damping: jax.Array
     if is_wide:
         return columns @ solve_definite(damped, side)
     return solve_definite(damped, columns @ side)
+
+
+def _by_gram_schmidt(columns: jax.Array, side: jax.Array, damping: jax.Array) -> jax.Array:
+    """Orthogonalising loses half as many digits as the normal equations, and suits few columns."""
+    size = len(columns)
+    # Each row is a combination of the columns, and keeps its coefficients. They are also the
+    # residuals that the damping adds, so they count in its length.
+    rows = jnp.concatenate([columns, -side[None]])
+    coefficients = jnp.eye(size + 1, size, dtype=rows.dtype)
+    for _ in range(size):
+        products = rows @ rows[0] + damping * jnp.sum(coefficients * coefficients[:1], axis=1)
+        shares = (products[1:] / products[0])[:, None]
+        rows, coefficients = (part[1:] - shares * part[:1] for part in (rows, coefficients))
+    return coefficients[0]
 
 
 def solve_definite(matrix: jax.Array, side: jax.Array) -> jax.Array:

@@ -125,7 +125,7 @@ def _evaluate(
         grad = space.ravel(*pullback(jnp.asarray(1 / unit, value.dtype)))
         return grad, (value, grad)
 
-    parts = {}
+    parts: dict[str, jax.Array] = {}
     if "jacobian" in needs:
         value, parts = _linearized(loss, args, space, weights)
     elif "residuals" in needs:
@@ -153,7 +153,7 @@ def _flat_residuals(
             f"`residuals` must return one array, not a {type(residuals).__name__}. "
             "Join the parts with `jnp.concatenate` or `jnp.stack`."
         )
-    flat = jnp.ravel(residuals)
+    flat = jnp.asarray(residuals).ravel()
     if not (flat.size and jnp.issubdtype(flat.dtype, jnp.floating)):
         raise TypeError(
             f"`residuals` must return real floating-point numbers, not {flat.size} of {flat.dtype}."

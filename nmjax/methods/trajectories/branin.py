@@ -122,7 +122,7 @@ class Branin(NamedTuple):
         )
         if self.of_residuals:  # a Jacobian tells whether the descent has ended at a root
             descending = descending._replace(
-                num_jacobians=jnp.maximum(descending.num_jacobians, has_converged.astype(jnp.int32))
+                num_jacobians=jnp.maximum(descending.num_jacobians, jnp.int32(has_converged))
             )
         tour, descent, reply = choose(
             is_descending,
