@@ -114,7 +114,7 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
     sizes, slopes = watch.sizes(last.weights), jnp.abs(last.grad)
     is_level = jnp.max(slopes - gtol * last.curvature.by_entry) <= 0
     if seen.jacobian is not None:
-        is_level &= is_spent | watch.is_probing | (is_iterate & _is_settled(seen, sizes))
+        is_level &= is_spent | watch.is_probing | (is_iterate & _is_settled(seen, reply, sizes))
     incline, widest = jnp.sum(slopes * sizes), _LENIENCE * seen.gtol
     is_smooth = incline <= widest * last.curvature.overall
     # A kink is a minimum if the loss runs out there, as a norm does, or the gradient turns round.
@@ -169,13 +169,16 @@ def _learn(watch: Watch, seen: Evaluation, is_iterate: jax.Array, reach: jax.Arr
     return choose(is_iterate, moved, before._replace(curvature=curvature))
 
 
-def _is_settled(seen: Evaluation, sizes: jax.Array) -> jax.Array:
-    """Whether a Gauss-Newton step in any one weight would be within the tolerance.
+def _is_settled(seen: Evaluation, reply: Reply, sizes: jax.Array) -> jax.Array:
+    """Whether the next step is within the tolerance, and a Gauss-Newton step in any one weight too.
 
-    One such step can shrink the curvature by orders of magnitude, which outdates what was learnt.
+    A method with Jacobians gains along valleys where the gradient is next to nothing. And one of
+    its steps can shrink the curvature by orders of magnitude, which outdates what was learnt.
     """
     curvatures = 2 * jnp.sum(jnp.square(seen.jacobian * sizes[None]), axis=0)
-    return jnp.max(jnp.abs(seen.grad) * sizes - _LENIENCE * seen.gtol * curvatures) <= 0
+    alone = jnp.where(curvatures > 0, jnp.abs(seen.grad) * sizes / curvatures, 0)
+    together = jnp.abs(reply.weights - seen.weights) / sizes
+    return jnp.max(jnp.maximum(alone, together)) <= _LENIENCE * seen.gtol
 
 
 def _are_opposed(a: jax.Array, b: jax.Array, tolerance: jax.Array) -> jax.Array:

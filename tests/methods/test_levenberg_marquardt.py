@@ -101,6 +101,16 @@ def test_a_fit_in_raw_units_agrees_with_scipy(start):
     np.testing.assert_allclose(result.params, expected.x, rtol=1e-5)
 
 
+def test_float32_follows_a_narrow_valley_to_its_end():
+    t, truth = np.linspace(50, 125, 16), np.array([5.6e-3, 6181, 345])
+    y = truth[0] * np.exp(truth[1] / (t + truth[2])) + 20 * np.sin(t)
+    loss = nmjax.SumOfSquares(thermistor)
+    for start in [1.3e-4, 9746, 451], [4.4e-2, 4588, 287], [7.4e-4, 7986, 402]:
+        result = nmjax.minimize(loss, np.array(start), LM, args=(t, y))
+        assert result.success
+        assert result.value <= 1.01 * np.sum((20 * np.sin(t)) ** 2)  # the loss at the truth
+
+
 def test_a_point_where_the_residual_is_nan_is_rejected_and_needs_no_jacobian():
     seen = []
     loss = nmjax.SumOfSquares(recording(lambda w: jnp.log(w) + 5, seen))

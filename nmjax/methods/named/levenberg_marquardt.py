@@ -12,14 +12,14 @@ from nmjax.methods.protocol import Evaluation, Reply, ResidualSpace, choose
 from nmjax.space import Space
 from nmjax.status import Status
 
-# Chosen on eight networks and nine curve fits together. None is critical to within a factor of 2.
+# The first four were chosen on eight networks and nine fits together. None of them is critical.
 _FIRST_DAMPING = 0.05
 _FASTEST_FALL = 1 / 3
 _FIRST_RISE = 4.0
 _HIGHEST_FLOOR = 3.0  # times the largest effect, or a start far too small would barely move
-_RELEASE = 0.1
+_RELEASE = 0.1  # the factor for a floor that holds a weight back
 _LEAST_GAIN = 1e-4
-_PATIENCE = 5
+_PATIENCE = 5  # idle steps before a run has stalled
 
 
 class Origin(NamedTuple):
