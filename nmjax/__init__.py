@@ -3,6 +3,7 @@
 from nmjax import methods, mlp, problems
 from nmjax.methods.named.backprop import abp, bp, bpm, bpwd, mbp, partan, smbp
 from nmjax.methods.named.conjugate import conjugate_gradient, scg
+from nmjax.methods.named.default import default, with_restarts
 from nmjax.methods.named.levenberg_marquardt import levenberg_marquardt
 from nmjax.methods.named.monotone import bbp, bpvs, goldstein, polak, wolfe
 from nmjax.methods.named.nonmonotone import (
@@ -15,6 +16,7 @@ from nmjax.methods.named.nonmonotone import (
     scale_by_lipschitz,
     scale_by_nonmonotone_linesearch,
 )
+from nmjax.methods.named.quasi_newton import bfgs, lbfgs, with_step_cap
 from nmjax.methods.trajectories.branin import branin
 from nmjax.methods.trajectories.griewank import griewank
 from nmjax.methods.trajectories.snyman_fatti import snyman_fatti
@@ -40,6 +42,7 @@ __all__ = [
     "Trials",
     "abp",
     "bbp",
+    "bfgs",
     "bp",
     "bpm",
     "bpvs",
@@ -47,9 +50,11 @@ __all__ = [
     "branin",
     "compare",
     "conjugate_gradient",
+    "default",
     "draw_starts",
     "goldstein",
     "griewank",
+    "lbfgs",
     "levenberg_marquardt",
     "mbp",
     "methods",
@@ -72,5 +77,7 @@ __all__ = [
     "smbp",
     "snyman_fatti",
     "stoermer",
+    "with_restarts",
+    "with_step_cap",
     "wolfe",
 ]

@@ -1,10 +1,20 @@
 """Where to evaluate next: the protocol, and the parts that methods are built from."""
 
 from nmjax.methods.backtracking import NonmonotoneSearch
+from nmjax.methods.bfgs import Bfgs
+from nmjax.methods.cap import CappedSearch
 from nmjax.methods.conjugate import Conjugate
-from nmjax.methods.directions import BarzilaiBorwein, HeavyBall, Lipschitz, SteepestDescent
+from nmjax.methods.cubic import CubicSearch
+from nmjax.methods.directions import (
+    BarzilaiBorwein,
+    HeavyBall,
+    Lipschitz,
+    ShortBarzilaiBorwein,
+    SteepestDescent,
+)
 from nmjax.methods.goldstein import GoldsteinSearch
-from nmjax.methods.horizon import AdaptiveHorizon, FixedHorizon
+from nmjax.methods.horizon import AdaptiveHorizon, AveragedHorizon, FixedHorizon
+from nmjax.methods.lbfgs import Lbfgs
 from nmjax.methods.line_rule import LineRule
 from nmjax.methods.method import Method
 from nmjax.methods.moller import MollerSearch
@@ -26,13 +36,18 @@ from nmjax.methods.wolfe import WolfeSearch
 
 __all__ = [
     "AdaptiveHorizon",
+    "AveragedHorizon",
     "BarzilaiBorwein",
+    "Bfgs",
+    "CappedSearch",
     "Conjugate",
+    "CubicSearch",
     "Direction",
     "Evaluation",
     "FixedHorizon",
     "GoldsteinSearch",
     "HeavyBall",
+    "Lbfgs",
     "Line",
     "LineRule",
     "Lipschitz",
@@ -44,6 +59,7 @@ __all__ = [
     "Rule",
     "Search",
     "Secant",
+    "ShortBarzilaiBorwein",
     "SteepestDescent",
     "Verdict",
     "VoglSearch",

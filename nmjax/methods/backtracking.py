@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nmjax.methods.horizon import AdaptiveHorizon, FixedHorizon
+from nmjax.methods.horizon import AnyHorizon, AveragedHorizon
 from nmjax.methods.lines import downhill
 from nmjax.methods.protocol import Evaluation, Line, Secant, State, Verdict
 
@@ -21,7 +21,7 @@ class NonmonotoneState(NamedTuple):
     newest: jax.Array
     """The position in it of the current one."""
     reference: jax.Array
-    """The largest of them within the horizon."""
+    """The largest of them within the horizon, or else their average."""
     horizon_state: State
     rejections: jax.Array
     """On the current line."""
@@ -30,7 +30,7 @@ class NonmonotoneState(NamedTuple):
 class NonmonotoneSearch(NamedTuple):
     """Halve t until E(w + t d) <= max(the current E and the M before it) + slope_rtol t <g, d>."""
 
-    horizon: FixedHorizon | AdaptiveHorizon
+    horizon: AnyHorizon
     slope_rtol: float
     max_backtracking_steps: float
 
@@ -47,6 +47,11 @@ class NonmonotoneSearch(NamedTuple):
     def begin(
         self, state: NonmonotoneState, line: Line, last: Secant
     ) -> tuple[NonmonotoneState, Line]:
+        if isinstance(self.horizon, AveragedHorizon):
+            average = self.horizon.add(state.horizon_state, line.origin_value)
+            fresh = state._replace(reference=average.reference, rejections=jnp.int32(0))
+            return fresh._replace(horizon_state=average), line
+
         horizon_state, horizon = self.horizon.update(state.horizon_state, last)
         size = len(state.window)
         newest = jnp.where(state.newest == size - 1, 0, state.newest + 1)

@@ -1,5 +1,6 @@
-"""The directions of Plagianakos, Magoulas and Vrahatis (2002)."""
+"""The directions of Plagianakos, Magoulas and Vrahatis (2002), and later spectral rates."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -52,6 +53,42 @@ class BarzilaiBorwein(NamedTuple):
     ) -> tuple[RateState, jax.Array]:
         s, y = last
         return _descend(state, jnp.sum(s * s) / jnp.sum(s * y), here.grad)
+
+
+class ShortRatesState(NamedTuple):
+    """State of `ShortBarzilaiBorwein`."""
+
+    spare: RateState
+    recent: jax.Array
+    """The latest short rates, newest first. Infinite where there was none."""
+
+
+class ShortBarzilaiBorwein(NamedTuple):
+    """-g <s, y> / <y, y>, Barzilai and Borwein's second rate; or ABBmin, which mixes the two.
+
+    ABBmin (Frassoldati, Zanni and Zanghirati, 2008) takes the least of the last `memory` short
+    rates, unless the newest is at least `threshold` times the long one, which it then takes.
+    Neither rule has negative rates.
+    """
+
+    initial_rate: float
+    memory: int = 1
+    threshold: float = math.inf
+
+    def init(self, weights: jax.Array, space: Space) -> ShortRatesState:
+        spare = RateState(jnp.asarray(self.initial_rate, weights.dtype))
+        return ShortRatesState(spare, jnp.full(self.memory, jnp.inf, weights.dtype))
+
+    def propose(
+        self, state: ShortRatesState, here: Evaluation, last: Secant
+    ) -> tuple[ShortRatesState, jax.Array]:
+        s, y = last
+        curvature = jnp.sum(s * y)
+        long, short = jnp.sum(s * s) / curvature, curvature / jnp.sum(y * y)
+        recent = jnp.append(jnp.where(short > 0, short, jnp.inf), state.recent[:-1])
+        rate = jnp.where(short < self.threshold * long, jnp.min(recent), long)
+        spare, step = _descend(state.spare, jnp.where(short > 0, rate, 0), here.grad)
+        return ShortRatesState(spare, recent), step
 
 
 class Lipschitz(NamedTuple):

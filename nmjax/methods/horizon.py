@@ -1,4 +1,4 @@
-"""How many past values the nonmonotone test looks back on: a fixed number, or an adaptive one."""
+"""How the nonmonotone test looks back: on a fixed or adaptive number of values, or on a mean."""
 
 from typing import Any, NamedTuple
 
@@ -66,10 +66,48 @@ class AdaptiveHorizon(NamedTuple):
         return state, state.length
 
 
-def make_horizon(horizon: Any) -> FixedHorizon | AdaptiveHorizon:
+class Average(NamedTuple):
+    """State of `AveragedHorizon`."""
+
+    reference: jax.Array
+    weight: jax.Array
+
+
+class AveragedHorizon(NamedTuple):
+    """Zhang and Hager's (2004) reference: the mean of all past values, weighted by decay ** age.
+
+    `horizon="average"` is `AveragedHorizon()`. A decay of 0 gives the monotone test.
+    """
+
+    decay: float = 0.85
+
+    @property
+    def longest(self) -> int:
+        """It needs no window."""
+        return 0
+
+    def init(self, weights: jax.Array) -> Average:
+        zero = jnp.zeros((), weights.dtype)
+        return Average(zero, zero)
+
+    def add(self, state: Average, value: jax.Array) -> Average:
+        """Take in the value at the next iterate."""
+        weight = self.decay * state.weight + 1
+        mean = value + (state.reference - value) * (1 - 1 / weight)
+        # A loss that changes between steps can rise above the mean, and then no step would pass.
+        return Average(jnp.maximum(mean, value), weight)
+
+
+AnyHorizon = FixedHorizon | AdaptiveHorizon | AveragedHorizon
+
+
+def make_horizon(horizon: Any) -> AnyHorizon:
     """Read the `horizon` argument of the public functions."""
     if isinstance(horizon, str):
-        horizon = checks.choice("horizon", horizon, {"adaptive": AdaptiveHorizon()})
+        named = {"adaptive": AdaptiveHorizon(), "average": AveragedHorizon()}
+        horizon = checks.choice("horizon", horizon, named)
+    if isinstance(horizon, AveragedHorizon):
+        return AveragedHorizon(checks.real_number("decay", horizon.decay, at_least=0, at_most=1))
     if isinstance(horizon, AdaptiveHorizon):
         longest = checks.whole_number("longest", horizon.longest, 1, 100_000)
         first = longest if horizon.first is None else horizon.first

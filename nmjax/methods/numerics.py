@@ -24,3 +24,8 @@ def least_sizes(start: jax.Array) -> jax.Array:
     """What to measure each weight against when it is near zero."""
     typical = typical_size(start)
     return jnp.where(start != 0, jnp.minimum(100 * jnp.abs(start), typical), typical)
+
+
+def product(a: jax.Array, b: jax.Array) -> jax.Array:
+    """a @ b with every bit, which GPUs and TPUs drop by default."""
+    return jnp.matmul(a, b, precision="highest")

@@ -89,6 +89,8 @@ class Rule(Protocol):
     - `stops_itself = True`, if it goes on past stationary and non-finite points, as a global method
       does. Only its own status, the goal or the budget then ends the run;
     - `draws_starts = True`, if its replies may ask for a `restart`;
+    - `restarted(state, weights, space)`, the state with which to meet a newly drawn start;
+    - `without_restarts`, a rule to run in its place if there is no goal, or no way to draw starts;
     - `added_to_loss(weights)`, if it minimises the loss plus that. Its best point is then where
       the sum is lowest, and it converges where the gradient of the sum vanishes.
     """

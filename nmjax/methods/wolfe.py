@@ -71,7 +71,7 @@ class WolfeSearch(NamedTuple):
         low, high = choose(is_short, (trial, state.high), (state.low, trial))
         is_open = jnp.isinf(high.t)
         near, far = choose(is_open, (state.low, low), (low, high))
-        aim, is_parabola = _cubic_minimum(near, far)
+        aim, is_parabola = cubic_minimum(near, far)
         margin = jnp.where(is_parabola, _QUADRATIC_RTOL, MARGIN)
         fraction = jnp.where(
             is_open,
@@ -103,7 +103,7 @@ def _unbracketed(value: jax.Array, slope: jax.Array) -> WolfeState:
     return WolfeState(slope, origin, endless, jnp.int32(0), no, no)
 
 
-def _cubic_minimum(near: Sample, far: Sample) -> tuple[jax.Array, jax.Array]:
+def cubic_minimum(near: Sample, far: Sample) -> tuple[jax.Array, jax.Array]:
     """Where the cubic through two samples is lowest, and whether it is a parabola.
 
     The place is a fraction of the way from `near`, which slopes down. It is NaN if there is none.

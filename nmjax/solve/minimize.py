@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import optax
 
 from nmjax import checks
-from nmjax.methods.protocol import draws_starts
 from nmjax.solve.objective import Loss
-from nmjax.solve.restarts import Init, check_key
+from nmjax.solve.restarts import Init, check_key, stage_draw
 from nmjax.solve.result import Result
 from nmjax.solve.run import Run, Task, advance_run, make_task, start_run, supply_start
 from nmjax.space import PyTree, space_of
@@ -34,7 +33,7 @@ def minimize(
     Args:
         loss: returns a scalar.
         params: the start: any pytree of float32 or float64 leaves.
-        method: one of ours, or any Optax optimiser. The default is `nmbbp()`.
+        method: one of ours, or any Optax optimiser. If not given, `default()`.
         args: further arguments of `loss`. Their arrays and floats are traced.
         goal: stop, with success, at the first iterate whose loss is at or below this.
         goal_on: `goal_on(params, *args)`, a scalar such as an error rate, to hold against `goal`
@@ -43,7 +42,8 @@ def minimize(
             is left. With no goal it defaults to 1e-6 in float32 and 1e-10 in float64, and stopping
             so is a success. With a goal it is off unless given, as a run may yet leave a plateau.
         max_evals: the most points to evaluate, the start and rejected points included.
-        init: `init(key)` draws further starts, for a method that asks for them: `snyman_fatti`.
+        init: `init(key)` draws further starts, for a method that asks for them, as the default
+            does if it is stuck above `goal`. Without it, the run stays local.
         key: a `jax.random.key` or a seed, for `init`.
 
     Example:
@@ -61,10 +61,9 @@ def minimize(
     if init is not None:
         checks.function("init", init, "`init(key)`")
         key = check_key(key)
-    task = make_task(
-        method, loss, args, space_of(params), goal, goal_on, gtol, max_evals, init, key
-    )
-    if init is not None and draws_starts(task.rule) and task.draw is None:
+    space = space_of(params)
+    task = make_task(method, loss, args, space, goal, goal_on, gtol, max_evals, init, key)
+    if init is not None and task.draw is None and stage_draw(init, key, space) is None:
         raise ValueError("`init` must draw from its key, with `jax.random`.")
     return run_staged(_solve, (task,), params)
 

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from nmjax import checks
 from nmjax.methods import convergence
 from nmjax.methods.method import rule_of
-from nmjax.methods.named.nonmonotone import nmbbp
+from nmjax.methods.named.default import default
 from nmjax.methods.protocol import (
     Evaluation,
     Reply,
@@ -95,8 +95,13 @@ def make_task(
     key: Any,
 ) -> Task:
     """Check a user's arguments and trace the loss. Nothing is compiled."""
-    rule = rule_of(nmbbp() if method is None else method)
+    rule = rule_of(default() if method is None else method)
     goal, gtol, budget = checks.limits(goal, gtol, max_evals)
+    if goal is None:
+        rule = getattr(rule, "without_restarts", rule)
+    draw = stage_draw(init, key, space) if init is not None and draws_starts(rule) else None
+    if draw is None:
+        rule = getattr(rule, "without_restarts", rule)
     if gtol is None and (goal is None or stops_itself(rule)):
         gtol = convergence.default_gtol(min(space.dtypes))
     if isinstance(budget, int):
@@ -106,7 +111,6 @@ def make_task(
     if isinstance(goal, float):
         measure = objective.measure
         goal = _rounded_down(goal, objective.value_dtype if measure is None else measure.dtype)
-    draw = stage_draw(init, key, space) if init is not None and draws_starts(rule) else None
     return Task(rule, objective, goal, gtol, budget, draw)
 
 
@@ -193,10 +197,11 @@ def supply_start(task: Task, run: Run, trial: jax.Array) -> Run:
     """
     assert task.draw is not None
     assert run.draws is not None
-    supplied = run._replace(
-        request=task.draw(trial, run.draws.number),
-        draws=Draws(run.draws.number + 1, jnp.bool_(False)),
-    )
+    weights, method = task.draw(trial, run.draws.number), run.method
+    if restarted := getattr(with_dtype(task.rule, weights.dtype), "restarted", None):
+        method = restarted(method, weights, task.objective.space)
+    draws = Draws(run.draws.number + 1, jnp.bool_(False))
+    supplied = run._replace(request=weights, method=method, draws=draws)
     return choose(run.draws.is_waiting, supplied, run)
 
 

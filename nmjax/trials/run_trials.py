@@ -68,7 +68,7 @@ def run_trials(
 
     Args:
         problem: from `nmjax.problems`, `nmjax.mlp_problem` or `nmjax.Problem`.
-        method: one of ours, or any Optax optimiser. The default is `nmbbp()`.
+        method: one of ours, or any Optax optimiser. If not given, `default()`.
         trials: how many starts to draw; 100 if not given.
         seed: start number i depends on this and i alone, so every method gets the same starts.
         starts: params with a leading trial axis, to use in place of drawn ones.

@@ -6,15 +6,17 @@ from nmjax import checks
 from nmjax.methods.goldstein import GoldsteinSearch
 from nmjax.methods.line_rule import line_method
 from nmjax.methods.method import Method
-from nmjax.methods.named.nonmonotone import INITIAL_RATE, nmbbp, nmbpvs
+from nmjax.methods.named.nonmonotone import INITIAL_RATE, Formula, nmbbp, nmbpvs
 from nmjax.methods.polak import PolakSearch
 from nmjax.methods.protocol import Direction
 from nmjax.methods.wolfe import WolfeSearch
 
 
-def bbp(*, initial_rate: float = INITIAL_RATE, store_grad: bool = False) -> Method:
+def bbp(
+    *, initial_rate: float = INITIAL_RATE, formula: Formula = "bb1", store_grad: bool = False
+) -> Method:
     """Barzilai-Borwein backpropagation under Armijo's monotone test: `nmbbp(horizon=0)`."""
-    return nmbbp(horizon=0, initial_rate=initial_rate, store_grad=store_grad)
+    return nmbbp(horizon=0, initial_rate=initial_rate, formula=formula, store_grad=store_grad)
 
 
 def bpvs(*, initial_rate: float = INITIAL_RATE, store_grad: bool = False) -> Method:

@@ -10,14 +10,15 @@ import optax
 
 from nmjax import checks
 from nmjax.methods.backtracking import NonmonotoneSearch
-from nmjax.methods.directions import BarzilaiBorwein, HeavyBall, Lipschitz
-from nmjax.methods.horizon import PAPER_HORIZON, AdaptiveHorizon, make_horizon
+from nmjax.methods.directions import BarzilaiBorwein, HeavyBall, Lipschitz, ShortBarzilaiBorwein
+from nmjax.methods.horizon import PAPER_HORIZON, AdaptiveHorizon, AveragedHorizon, make_horizon
 from nmjax.methods.line_rule import line_method
 from nmjax.methods.method import Method
 from nmjax.methods.protocol import Direction
 from nmjax.methods.transforms import scale_by_direction, scale_by_search
 
-Horizon = int | Literal["adaptive"] | AdaptiveHorizon
+Horizon = int | Literal["adaptive", "average"] | AdaptiveHorizon | AveragedHorizon
+Formula = Literal["bb1", "bb2", "abbmin"]
 
 INITIAL_RATE = 0.1
 _SLOPE_RTOL = 1e-5
@@ -28,6 +29,7 @@ def nmbbp(
     *,
     horizon: Horizon = PAPER_HORIZON,
     initial_rate: float = INITIAL_RATE,
+    formula: Formula = "bb1",
     store_grad: bool = False,
 ) -> Method:
     """Nonmonotone Barzilai-Borwein backpropagation: try the step -g <s, s> / <s, y>.
@@ -35,6 +37,8 @@ def nmbbp(
     Args:
         horizon: see `nonmonotone`.
         initial_rate: the rate of the first step, which is tested and halved like any other.
+        formula: "bb1" is the paper's rate. "bb2" is the shorter <s, y> / <y, y>. "abbmin" takes the
+            least of the last ten short rates, unless the newest is within 20% of the long one.
         store_grad: see `nonmonotone`.
 
     Example:
@@ -51,9 +55,11 @@ def nmbbp(
         True
 
     Reference:
-        Plagianakos, Magoulas and Vrahatis (2002), eq. 17; Barzilai and Borwein (1988).
+        Plagianakos, Magoulas and Vrahatis (2002), eq. 17; Barzilai and Borwein (1988);
+        Frassoldati, Zanni and Zanghirati (2008).
     """
-    return nonmonotone(BarzilaiBorwein(_rate(initial_rate)), horizon=horizon, store_grad=store_grad)
+    direction = _barzilai_borwein(initial_rate, formula)
+    return nonmonotone(direction, horizon=horizon, store_grad=store_grad)
 
 
 def nmbpvs(
@@ -64,7 +70,7 @@ def nmbpvs(
 ) -> Method:
     """Nonmonotone backpropagation with variable stepsize: try the step -g |s| / (2 |y|).
 
-    It takes the same arguments as `nmbbp`.
+    For the arguments, see `nmbbp`.
 
     Example:
         >>> import jax.numpy as jnp, nmjax
@@ -122,7 +128,9 @@ def nonmonotone(
         transform: an Optax optimiser, or a `nmjax.methods.Direction`.
         horizon: 0 gives Armijo's monotone rule. `"adaptive"` starts at 10 and moves within 1..10:
             up after two falls of |y| / |s| in a row, and down after two rises. For another start
-            or limit, give `nmjax.methods.AdaptiveHorizon(longest, first)`.
+            or limit, give `nmjax.methods.AdaptiveHorizon(longest, first)`. `"average"` puts Zhang
+            and Hager's mean of all past values, each weighted by 0.85 ** age, in place of the
+            maximum. For another decay, give `nmjax.methods.AveragedHorizon(decay)`.
         slope_rtol: the paper's gamma.
         max_backtracking_steps: after this many halvings, the search gives up and does not move.
         store_grad: keep the next gradient in the state, for `optax.value_and_grad_from_state`.
@@ -136,7 +144,7 @@ def nonmonotone(
         goal_met
 
     Reference:
-        Plagianakos, Magoulas and Vrahatis (2002), eqs. 10 and 13.
+        Plagianakos, Magoulas and Vrahatis (2002), eqs. 10 and 13; Zhang and Hager (2004).
     """
     return line_method(transform, _search(horizon, slope_rtol, max_backtracking_steps), store_grad)
 
@@ -163,9 +171,11 @@ def scale_by_nonmonotone_linesearch(
     )
 
 
-def scale_by_barzilai_borwein(initial_rate: float = INITIAL_RATE) -> optax.GradientTransformation:
-    """Scale gradients by <s, s> / <s, y>, which may be negative: the direction of `nmbbp`."""
-    return scale_by_direction(BarzilaiBorwein(_rate(initial_rate)))
+def scale_by_barzilai_borwein(
+    initial_rate: float = INITIAL_RATE, *, formula: Formula = "bb1"
+) -> optax.GradientTransformation:
+    """Scale gradients by <s, s> / <s, y>, or by another `formula`: the direction of `nmbbp`."""
+    return scale_by_direction(_barzilai_borwein(initial_rate, formula))
 
 
 def scale_by_lipschitz(initial_rate: float = INITIAL_RATE) -> optax.GradientTransformation:
@@ -182,6 +192,16 @@ def scale_by_heavy_ball(
 
 def _rate(initial_rate: float) -> float:
     return checks.real_number("initial_rate", initial_rate, above=0)
+
+
+def _barzilai_borwein(initial_rate: float, formula: Formula) -> Direction:
+    rate = _rate(initial_rate)
+    directions: dict[str, Direction] = {
+        "bb1": BarzilaiBorwein(rate),
+        "bb2": ShortBarzilaiBorwein(rate),
+        "abbmin": ShortBarzilaiBorwein(rate, memory=10, threshold=0.8),
+    }
+    return checks.choice("formula", formula, directions)
 
 
 def _heavy_ball(learning_rate: float, momentum: float) -> HeavyBall:

@@ -1,0 +1,78 @@
+"""The quasi-Newton direction with a dense estimate H of the inverse Hessian."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from nmjax.methods.damping import BOLDNESS, DAMPING, damp
+from nmjax.methods.numerics import product
+from nmjax.methods.protocol import Evaluation, Secant
+from nmjax.methods.sizes import relative_length, sizes_at
+from nmjax.space import Space
+
+MAX_WEIGHTS = 2**14  # H then takes a gigabyte or two
+
+
+class BfgsState(NamedTuple):
+    """State of `Bfgs`."""
+
+    inverse_hessian: jax.Array
+    proposal: jax.Array
+    """-H g."""
+    slope: jax.Array
+    """<g, -H g>."""
+    is_guess: jax.Array
+    """Whether H has yet to learn from a step."""
+
+
+class Bfgs(NamedTuple):
+    """-H g, where H gets a damped, self-scaled update from Broyden's family after each step.
+
+    H <- tau (H - H y y'H / <y, H y> + phi <y, H y> v v') + s s' / <s, y>,
+    where v = s / <s, y> - H y / <y, H y> and tau = max(1, <s, B s> / <s, y>).
+    """
+
+    damping: float = DAMPING
+    phi: float = 1.0
+    """1 gives BFGS, and 0 DFP."""
+    self_scaling: bool = True
+
+    def init(self, weights: jax.Array, space: Space) -> BfgsState:
+        size = len(weights)
+        if size > MAX_WEIGHTS:
+            raise ValueError(
+                f"`bfgs` would keep a matrix of {size**2 * weights.itemsize / 1e9:,.1f} GB for "
+                f"these {size:,} weights. It takes at most {MAX_WEIGHTS:,}: use `nmjax.lbfgs()`."
+            )
+        zero = jnp.zeros((), weights.dtype)
+        matrix = jnp.zeros((size, size), weights.dtype)
+        return BfgsState(matrix, jnp.zeros_like(weights), zero, jnp.bool_(True))
+
+    def propose(
+        self, state: BfgsState, here: Evaluation, last: Secant
+    ) -> tuple[BfgsState, jax.Array]:
+        s, g = last.step, here.grad
+        pair = damp(last, g, state.slope, self.damping)
+        # H is read just once for products: H y and the next proposal both follow from H g.
+        hg = product(g, state.inverse_hessian)
+        hy = pair.trust * hg + (pair.trust + (1 - pair.trust) * pair.fraction) * state.proposal
+        overshoot = jnp.sum(pair.grad_change * hy) / pair.curvature
+        growth = jnp.maximum(pair.expected_curvature / pair.curvature, 1)
+        tau = jnp.where(state.is_guess, BOLDNESS / overshoot, growth if self.self_scaling else 1)
+
+        # The update is tau H + s u' + (H y) v'.
+        u = ((1 + tau * self.phi * overshoot) * s - tau * self.phi * hy) / pair.curvature
+        v = tau * ((self.phi - 1) / overshoot * hy - self.phi * s) / pair.curvature
+        updated = tau * state.inverse_hessian + s[:, None] * u[None] + hy[:, None] * v[None]
+        proposal = -(tau * hg + jnp.sum(s * g) * u + jnp.sum(hy * g) * v)
+
+        # At the start, or if rounding has spoilt H, guess that each weight should move by its size.
+        goes_on = pair.is_usable & (overshoot > 0) & jnp.isfinite(overshoot)
+        sizes = sizes_at(here.weights, g)
+        guess = sizes * (sizes / relative_length(g * sizes * sizes, sizes))
+        guess = jnp.where(jnp.isfinite(guess), guess, 0)
+        diagonal = jnp.where(jnp.eye(len(g), dtype=bool), guess[None], 0)
+        proposal = jnp.where(goes_on, proposal, -guess * g)
+        matrix = jnp.where(goes_on, updated, diagonal)
+        return BfgsState(matrix, proposal, jnp.sum(g * proposal), ~goes_on), proposal

@@ -1,0 +1,76 @@
+"""Backtracking by cubic interpolation, under Zhang and Hager's averaged reference."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from nmjax.methods.horizon import Average, AveragedHorizon
+from nmjax.methods.lines import MARGIN, MAX_TRIES, descending, fall_along
+from nmjax.methods.numerics import rounding
+from nmjax.methods.protocol import Evaluation, Line, Secant, Verdict
+from nmjax.methods.wolfe import Sample, cubic_minimum
+
+_SLOPE_RTOL = 1e-4
+_IDLE_LINES = 12
+
+
+class CubicState(NamedTuple):
+    """State of `CubicSearch`."""
+
+    average: Average
+    origin_slope: jax.Array
+    tries: jax.Array
+    lowest: jax.Array
+    """The loss, when it last fell by more than rounding."""
+    flattest: jax.Array
+    """The least 1-norm of the gradient since then."""
+    idle_lines: jax.Array
+    """The lines since either of those fell."""
+
+
+class CubicSearch(NamedTuple):
+    """Shorten t until E(w + t d) <= an average of the past values + 1e-4 t <g, d>.
+
+    It never lengthens a step: a quasi-Newton direction that has damping does not need that. Once
+    precision has run out, so that neither the loss nor the gradient falls, it gives up.
+    """
+
+    horizon: AveragedHorizon = AveragedHorizon(0.5)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("grad",)
+
+    def init(self, weights: jax.Array) -> CubicState:
+        inf, zero = jnp.full((), jnp.inf, weights.dtype), jnp.int32(0)
+        return CubicState(self.horizon.init(weights), jnp.zeros_like(inf), zero, inf, inf, zero)
+
+    def begin(self, state: CubicState, line: Line, last: Secant) -> tuple[CubicState, Line]:
+        line, slope = descending(line)
+        value, steepness = line.origin_value, jnp.sum(jnp.abs(line.origin_grad))
+        has_fallen = value + rounding(value) < state.lowest
+        is_flatter = has_fallen | (steepness < state.flattest)
+        return CubicState(
+            average=self.horizon.add(state.average, value),
+            origin_slope=slope,
+            tries=jnp.int32(0),
+            lowest=jnp.where(has_fallen, value, state.lowest),
+            flattest=jnp.where(is_flatter, steepness, state.flattest),
+            idle_lines=jnp.where(is_flatter, 0, state.idle_lines + 1),
+        ), line
+
+    def judge(self, state: CubicState, line: Line, seen: Evaluation) -> tuple[CubicState, Verdict]:
+        origin = Sample(jnp.zeros_like(seen.value), line.origin_value, state.origin_slope)
+        trial = Sample(line.step_size, seen.value, jnp.sum(seen.grad * line.direction))
+        fall = fall_along(line, trial.height, (origin.slope + trial.slope) / 2)
+        slack = jnp.maximum(state.average.reference - origin.height, 0)
+        accepted = fall + slack >= -_SLOPE_RTOL * trial.t * origin.slope
+
+        aim, _ = cubic_minimum(origin, trial)
+        retry = line._replace(step_size=trial.t * jnp.minimum(jnp.fmax(aim, MARGIN), 0.5))
+        gave_up = ~accepted & ((state.tries >= MAX_TRIES) | (state.idle_lines >= _IDLE_LINES))
+        # An Optax loop may go on, with another loss, so the record is not held against it.
+        lowest = jnp.where(gave_up, jnp.inf, state.lowest)
+        state = state._replace(tries=state.tries + 1, lowest=lowest)
+        return state, Verdict(accepted, gave_up, retry)

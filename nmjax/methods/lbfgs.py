@@ -1,0 +1,118 @@
+"""The quasi-Newton direction from the last few steps, over a diagonal that follows the gradient."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from nmjax.methods.damping import BOLDNESS, DAMPING, damp
+from nmjax.methods.numerics import product, typical_size
+from nmjax.methods.protocol import Evaluation, Secant
+from nmjax.methods.sizes import LEEWAY, relative_length, sizes_at
+from nmjax.space import Space
+
+MEMORY = 6
+_FIRST_STEP = 0.25  # of each weight's size
+_FLOOR = 1e-4  # a gradient this far below the mean is scaled up no further
+
+
+class Pairs(NamedTuple):
+    """A ring of the latest secants, in the compact form of Byrd, Nocedal and Schnabel (1994).
+
+    It takes four matrix products where the usual two loops take a kernel or two for each pair.
+    """
+
+    steps: jax.Array
+    grad_changes: jax.Array
+    curvatures: jax.Array
+    inverse: jax.Array
+    """Of the matrix with <s_i, y_j> wherever i is no newer than j. An unused pair has zeros."""
+
+    def with_pair(
+        self, slot: jax.Array, s: jax.Array, y: jax.Array, curvature: jax.Array
+    ) -> "Pairs":
+        """Put a pair in the place of the oldest."""
+        is_new = jnp.arange(len(self.curvatures), dtype=slot.dtype) == slot
+        steps = jnp.where(is_new[:, None], s[None], self.steps)
+        # The matrix is triangular by age, so its inverse loses and gains just a row and a column.
+        kept = jnp.where(is_new[:, None] | is_new[None], 0, self.inverse)
+        column = jnp.where(is_new, 1, -product(kept, product(steps, y))) / curvature
+        return Pairs(
+            steps,
+            jnp.where(is_new[:, None], y[None], self.grad_changes),
+            jnp.where(is_new, curvature, self.curvatures),
+            jnp.where(is_new[None], column[:, None], kept),
+        )
+
+    def times(self, grad: jax.Array, diagonal: jax.Array) -> jax.Array:
+        """H g, where H is the diagonal after a BFGS update for each pair."""
+        alphas = product(self.inverse, product(self.steps, grad))
+        scaled = diagonal * (grad - product(alphas, self.grad_changes))
+        misfits = self.curvatures * alphas - product(self.grad_changes, scaled)
+        return scaled + product(product(misfits, self.inverse), self.steps)
+
+
+class LbfgsState(NamedTuple):
+    """State of `Lbfgs`."""
+
+    pairs: Pairs
+    sizes: jax.Array
+    peaks: jax.Array
+    """The recent maximum of each entry of |g|."""
+    slope: jax.Array
+    """<g, -H g>."""
+    age: jax.Array
+
+
+class Lbfgs(NamedTuple):
+    """-H g, where H is a diagonal after damped BFGS updates for the last `memory` steps.
+
+    With `precondition`, the diagonal is each weight's size over the recent peak of its gradient.
+    The first step then moves every weight alike, as Rprop's does, and a saturated unit is not left
+    behind. Without, it is the square of the size.
+    """
+
+    memory: int = MEMORY
+    damping: float = DAMPING
+    precondition: bool = True
+
+    def init(self, weights: jax.Array, space: Space) -> LbfgsState:
+        def zeros(*shape: int) -> jax.Array:
+            return jnp.zeros(shape, weights.dtype)
+
+        m, n = self.memory, len(weights)
+        pairs = Pairs(zeros(m, n), zeros(m, n), zeros(m), zeros(m, m))
+        return LbfgsState(pairs, zeros(n), zeros(n), zeros(), jnp.int32(0))
+
+    def propose(
+        self, state: LbfgsState, here: Evaluation, last: Secant
+    ) -> tuple[LbfgsState, jax.Array]:
+        g, magnitudes = here.grad, jnp.abs(here.weights)
+        pair = damp(last, g, state.slope, self.damping)
+        goes_on = pair.is_usable
+        age = jnp.where(goes_on, state.age + 1, 0)
+
+        # A layer that only began small, as output layers often do, is soon like the others.
+        grown = jnp.maximum(state.sizes, jnp.minimum(LEEWAY * magnitudes, typical_size(magnitudes)))
+        sizes = jnp.where(goes_on, grown, sizes_at(here.weights, g))
+        # The peaks fade ever more slowly, since the pairs do best over a diagonal that holds still.
+        fading = 1 - 10 / (20 + age.astype(g.dtype))
+        peaks = jnp.maximum(jnp.where(goes_on, fading * state.peaks, 0), jnp.abs(g))
+        shape = sizes * sizes
+        if self.precondition:
+            shape /= peaks * sizes + _FLOOR * jnp.mean(peaks * sizes)
+        else:
+            shape /= jnp.mean(peaks * sizes)
+
+        y = jnp.where(goes_on, pair.grad_change, 0)
+        scale = jnp.where(
+            goes_on,
+            BOLDNESS * pair.curvature / jnp.sum(y * shape * y),
+            _FIRST_STEP / relative_length(shape * g, sizes),
+        )
+        s, curvature = jnp.where(goes_on, last.step, 0), jnp.where(goes_on, pair.curvature, 1)
+        pairs = state.pairs.with_pair(age % self.memory, s, y, curvature)
+        pairs = pairs._replace(inverse=jnp.where(goes_on, pairs.inverse, 0))
+        diagonal = scale * shape
+        proposal = -pairs.times(g, jnp.where(jnp.isfinite(diagonal), diagonal, 0))
+        return LbfgsState(pairs, sizes, peaks, jnp.sum(g * proposal), age), proposal
