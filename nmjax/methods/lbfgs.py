@@ -29,16 +29,15 @@ class Pairs(NamedTuple):
     """Of the matrix with <s_i, y_j> wherever i is no newer than j. An unused pair has zeros."""
 
     def with_pair(
-        self, slot: jax.Array, s: jax.Array, y: jax.Array, curvature: jax.Array
+        self, slot: jax.Array, s: jax.Array, y: jax.Array, curvature: jax.Array, overlaps: jax.Array
     ) -> "Pairs":
-        """Put a pair in the place of the oldest."""
+        """Put a pair in a slot, if there is such a slot. `overlaps` is `steps @ y`."""
         is_new = jnp.arange(len(self.curvatures), dtype=slot.dtype) == slot
-        steps = jnp.where(is_new[:, None], s[None], self.steps)
         # The matrix is triangular by age, so its inverse loses and gains just a row and a column.
         kept = jnp.where(is_new[:, None] | is_new[None], 0, self.inverse)
-        column = jnp.where(is_new, 1, -product(kept, product(steps, y))) / curvature
+        column = jnp.where(is_new, 1, -product(kept, overlaps)) / curvature
         return Pairs(
-            steps,
+            jnp.where(is_new[:, None], s[None], self.steps),
             jnp.where(is_new[:, None], y[None], self.grad_changes),
             jnp.where(is_new, curvature, self.curvatures),
             jnp.where(is_new[None], column[:, None], kept),
@@ -80,7 +79,7 @@ class Lbfgs(NamedTuple):
         def zeros(*shape: int) -> jax.Array:
             return jnp.zeros(shape, weights.dtype)
 
-        m, n = self.memory, len(weights)
+        m, n = self.memory - 1, len(weights)  # the newest pair arrives with each call
         pairs = Pairs(zeros(m, n), zeros(m, n), zeros(m), zeros(m, m))
         return LbfgsState(pairs, zeros(n), zeros(n), zeros(), jnp.int32(0))
 
@@ -110,9 +109,17 @@ class Lbfgs(NamedTuple):
             BOLDNESS * pair.curvature / jnp.sum(y * shape * y),
             _FIRST_STEP / relative_length(shape * g, sizes),
         )
+        diagonal = jnp.where(jnp.isfinite(scale * shape), scale * shape, 0)
         s, curvature = jnp.where(goes_on, last.step, 0), jnp.where(goes_on, pair.curvature, 1)
-        pairs = state.pairs.with_pair(age % self.memory, s, y, curvature)
-        pairs = pairs._replace(inverse=jnp.where(goes_on, pairs.inverse, 0))
-        diagonal = scale * shape
-        proposal = -pairs.times(g, jnp.where(jnp.isfinite(diagonal), diagonal, 0))
-        return LbfgsState(pairs, sizes, peaks, jnp.sum(g * proposal), age), proposal
+        pairs = state.pairs._replace(inverse=jnp.where(goes_on, state.pairs.inverse, 0))
+
+        # The newest pair's update is applied around the others, and it is stored last of all. As
+        # storing depends on every product with the ring, XLA does it in place.
+        alpha = jnp.sum(s * g) / curvature
+        inner = pairs.times(g - alpha * y, diagonal)
+        proposal = (jnp.sum(y * inner) / curvature - alpha) * s - inner
+        slope, overlaps = jnp.sum(g * proposal), product(pairs.steps, y)
+        is_kept = goes_on & jnp.isfinite(slope + jnp.sum(overlaps))
+        slot = jnp.where(is_kept, age % max(self.memory - 1, 1), -1)
+        pairs = pairs.with_pair(slot, s, y, curvature, overlaps)
+        return LbfgsState(pairs, sizes, peaks, slope, age), proposal

@@ -6,10 +6,12 @@ a program is mapped here one operation at a time. The few operations that would 
 rules below, and `jax.vmap` does all the others. Methods and losses stay plain code for one trial.
 """
 
+import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,10 +27,23 @@ _ELEMENTWISE = {
 }
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
+# XLA fuses a sum of this many terms with what makes them. A longer one goes through memory.
+_FUSED_TERMS = 32
 
-class _Value(NamedTuple):
+
+@dataclasses.dataclass
+class _Value:
     array: Any
     has_lanes: bool
+    is_settled: bool = False
+
+    def settle(self) -> None:
+        """Have it computed once and stored.
+
+        XLA would copy all the arithmetic behind a small array into each kernel that broadcasts it.
+        """
+        if self.has_lanes and not self.is_settled:
+            self.array, self.is_settled = lax.optimization_barrier(self.array), True
 
 
 def _shared(arrays: Sequence[Any]) -> list[_Value]:
@@ -77,11 +92,16 @@ def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
         outputs = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
         return outputs if eqn.primitive.multiple_results else [outputs]
 
-    arrays = [value.array for value in inputs]
     if not any(value.has_lanes for value in inputs):
-        return _shared(bind(*arrays))
+        return _shared(bind(*(value.array for value in inputs)))
 
     shape = (*eqn.outvars[0].aval.shape, lanes) if eqn.outvars else ()
+    if name in _ELEMENTWISE or name == "broadcast_in_dim":
+        for value in inputs:
+            if value.has_lanes and value.array.ndim < len(shape):
+                value.settle()
+
+    arrays = [value.array for value in inputs]
     if name in _ELEMENTWISE:
         outputs = bind(*(_broadcast(_spread(value, lanes), shape) for value in inputs))
     elif name == "broadcast_in_dim":
@@ -114,6 +134,12 @@ def _broadcast(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 def _dot(left: _Value, right: _Value, params: dict[str, Any], dtype: Any, lanes: int) -> jax.Array:
     summed, batch = params["dimension_numbers"]
+    if left.has_lanes and right.has_lanes and len(summed[0]) == 1 and not batch[0]:
+        for vector, other, (axis,) in (left, right, summed[1]), (right, left, summed[0]):
+            if vector.array.ndim == 2:
+                vector.settle()
+                return _vector_dot(vector.array.astype(dtype), other.array.astype(dtype), axis)
+
     terms = math.prod(left.array.shape[axis] for axis in summed[0])
     data = right.array if left.has_lanes else left.array
     # Measured: below these sizes, calling the matrix library costs more than it saves.
@@ -133,6 +159,23 @@ def _dot(left: _Value, right: _Value, params: dict[str, Any], dtype: Any, lanes:
     swapped = dot(right.array, left.array, (summed[::-1], batch))
     shared, last = right.array.ndim - len(summed[1]), swapped.ndim - 1
     return lax.transpose(swapped, (*range(shared, last), *range(shared), last))
+
+
+def _vector_dot(vector: jax.Array, other: jax.Array, axis: int) -> jax.Array:
+    """Sum `other` times `vector` along an axis, without transposing or copying `other`."""
+
+    def over(start: int, stop: int) -> jax.Array:
+        part = lax.slice_in_dim(other, start, stop, axis=axis)
+        factors = lax.broadcast_in_dim(vector[start:stop], part.shape, (axis, part.ndim - 1))
+        return jnp.sum(part * factors, axis)
+
+    pieces = math.ceil(len(vector) / _FUSED_TERMS)
+    if not 1 < pieces <= 4:
+        return over(0, len(vector))
+    ends = [len(vector) * piece // pieces for piece in range(pieces + 1)]
+    # Fused into one kernel, the pieces would not be vectorised.
+    sums = lax.optimization_barrier([over(*bounds) for bounds in itertools.pairwise(ends)])
+    return functools.reduce(lax.add, sums)
 
 
 def _broadcast_dot(left: jax.Array, right: jax.Array, dimension_numbers: Any) -> jax.Array:

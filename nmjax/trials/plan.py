@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 # Sizes are counts of the numbers that one lane has in a step's largest array.
-_TINY = 2**6  # launching the kernels costs more than running them
+_TINY = 2**7  # launching the kernels costs more than running them
 _SMALL = 2**10
 _LARGEST_WITH_LANES_LAST = 2**14  # beyond this, matrix products beat broadcast sums
 _HUGE = 2**20  # one trial keeps a core busy
@@ -99,9 +99,8 @@ def _cpu_options(plan: Plan) -> dict[str, Any]:
         "xla_cpu_copy_insertion_use_region_analysis": True,
     }
     if plan.lanes > 1:
-        options["xla_disable_hlo_passes"] = (
-            "cpu-parallel-task-assigner"  # each core has its own pool
-        )
+        # Each core has its own pool. And the barriers of `lanes.py` must last until XLA has fused.
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner,cse_barrier_expander"
     return options
 
 

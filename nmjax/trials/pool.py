@@ -84,7 +84,14 @@ def advance_pool(
 
         runs, trials = jax.tree.map(where_idle, (fresh, trial), (pool.runs, pool.trial))
         if supply is not None:
-            runs = on_every_lane(supply, runs, (first + trials).astype(jnp.uint32))
+            numbers = (first + trials).astype(jnp.uint32)
+            assert runs.draws is not None
+            runs = jax.lax.cond(
+                jnp.any(runs.draws.is_waiting),
+                lambda runs: on_every_lane(supply, runs, numbers),
+                lambda runs: runs,
+                runs,
+            )
         return Pool(runs, trials, jnp.minimum(trial[-1] + 1, count), pool.outcomes)
 
     def record(pool: Pool) -> Pool:
