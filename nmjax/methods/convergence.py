@@ -113,8 +113,7 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
     gtol = seen.gtol * jnp.where(is_spent, _LENIENCE, 1)
     sizes, slopes = watch.sizes(last.weights), jnp.abs(last.grad)
     is_level = jnp.max(slopes - gtol * last.curvature.by_entry) <= 0
-    if seen.jacobian is not None:
-        is_level &= is_spent | watch.is_probing | (is_iterate & _is_settled(seen, reply, sizes))
+    is_level &= is_spent | watch.is_probing | (is_iterate & _is_settled(seen, reply, sizes))
     incline, widest = jnp.sum(slopes * sizes), _LENIENCE * seen.gtol
     is_smooth = incline <= widest * last.curvature.overall
     # A kink is a minimum if the loss runs out there, as a norm does, or the gradient turns round.
@@ -170,15 +169,20 @@ def _learn(watch: Watch, seen: Evaluation, is_iterate: jax.Array, reach: jax.Arr
 
 
 def _is_settled(seen: Evaluation, reply: Reply, sizes: jax.Array) -> jax.Array:
-    """Whether the next step is within the tolerance, and a Gauss-Newton step in any one weight too.
+    """Whether the method has little more in mind.
 
-    A method with Jacobians gains along valleys where the gradient is next to nothing. And one of
-    its steps can shrink the curvature by orders of magnitude, which outdates what was learnt.
+    One that knows the curvature gains along valleys where the gradient is next to nothing.
     """
+    step = reply.weights - seen.weights
+    length = jnp.max(jnp.abs(step) / sizes)
+    if seen.jacobian is None:
+        is_futile = jnp.abs(jnp.sum(seen.grad * step)) <= rounding(seen.value)
+        return ~(length > jnp.sqrt(seen.gtol)) | is_futile
+    # One Gauss-Newton step can shrink the curvature by orders of magnitude, which outdates what was
+    # learnt. So such a step in any one weight must be within the tolerance too.
     curvatures = 2 * jnp.sum(jnp.square(seen.jacobian * sizes[None]), axis=0)
     alone = jnp.where(curvatures > 0, jnp.abs(seen.grad) * sizes / curvatures, 0)
-    together = jnp.abs(reply.weights - seen.weights) / sizes
-    return jnp.max(jnp.maximum(alone, together)) <= _LENIENCE * seen.gtol
+    return jnp.maximum(jnp.max(alone), length) <= _LENIENCE * seen.gtol
 
 
 def _are_opposed(a: jax.Array, b: jax.Array, tolerance: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from nmjax.methods.protocol import Evaluation, Secant
 from nmjax.methods.sizes import LEEWAY, relative_length, sizes_at
 from nmjax.space import Space
 
-MEMORY = 6
+MEMORY = 10
 _FIRST_STEP = 0.25  # of each weight's size
 _FLOOR = 1e-4  # a gradient this far below the mean is scaled up no further
 

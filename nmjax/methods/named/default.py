@@ -16,13 +16,13 @@ from nmjax.methods.restarts import Restarts
 from nmjax.space import Space
 
 # Beyond this, the dense update costs more time than its fewer evaluations save.
-_MOST_DENSE_WEIGHTS = 128
+_MOST_DENSE_WEIGHTS = 256
 
 
 def default(*, store_grad: bool = False) -> Method:
     """A capped, damped quasi-Newton method that starts again when it is stuck above its goal.
 
-    It is `with_restarts` of `bfgs(phi=0.3)` up to 128 weights, and of `lbfgs()` beyond. It needs
+    It is `with_restarts` of `bfgs(phi=0.5)` up to 256 weights, and of `lbfgs()` beyond. It needs
     values and gradients alone, has nothing to tune, and does not feel the units of the loss. In an
     Optax loop, which has no goal, it is the local method. It may change between releases.
 
@@ -34,7 +34,7 @@ def default(*, store_grad: bool = False) -> Method:
         >>> print(nmjax.run_trials(nmjax.problems.parity(), nmjax.default(), trials=1000))
         Trials(1,000 goal_met)
     """
-    local = quasi_newton(BySize(Bfgs(phi=0.3), Lbfgs()), MAX_STEP, store_grad)
+    local = quasi_newton(BySize(Bfgs(phi=0.5), Lbfgs()), MAX_STEP, store_grad)
     return Method.of(Default(local.rule))
 
 
