@@ -12,6 +12,8 @@ from nmjax.methods.sizes import relative_length, sizes_at
 from nmjax.space import Space
 
 MAX_WEIGHTS = 2**14  # H then takes a gigabyte or two
+# Of all of H in one step. Faster, and it amplifies rounding errors in directions not yet explored.
+_MOST_GROWTH = 1.3
 
 
 class BfgsState(NamedTuple):
@@ -30,7 +32,7 @@ class Bfgs(NamedTuple):
     """-H g, where H gets a damped, self-scaled update from Broyden's family after each step.
 
     H <- tau (H - H y y'H / <y, H y> + phi <y, H y> v v') + s s' / <s, y>,
-    where v = s / <s, y> - H y / <y, H y> and tau = max(1, <s, B s> / <s, y>).
+    where v = s / <s, y> - H y / <y, H y> and tau is <s, B s> / <s, y>, held within 1 to 1.3.
     """
 
     damping: float = DAMPING
@@ -58,7 +60,7 @@ class Bfgs(NamedTuple):
         hg = product(g, state.inverse_hessian)
         hy = pair.trust * hg + (pair.trust + (1 - pair.trust) * pair.fraction) * state.proposal
         overshoot = jnp.sum(pair.grad_change * hy) / pair.curvature
-        growth = jnp.maximum(pair.expected_curvature / pair.curvature, 1)
+        growth = jnp.clip(pair.expected_curvature / pair.curvature, 1, _MOST_GROWTH)
         tau = jnp.where(state.is_guess, BOLDNESS / overshoot, growth if self.self_scaling else 1)
 
         # The update is tau H + s u' + (H y) v'.

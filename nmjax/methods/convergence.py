@@ -22,6 +22,7 @@ from nmjax.methods.protocol import Evaluation, Reply, choose
 from nmjax.status import Status, first_that_holds
 
 _NEARBY = 1e-2  # as a fraction of the weights
+_SHORT = 1e-3  # likewise
 _MEMORY = 0.7  # one step may leave an entry of the gradient unchanged by chance, so a few are kept
 _LENIENCE = 10  # rounding can halt a method just short of the tolerance, at a minimum all the same
 _DITHERS_TO_HALT = 8
@@ -177,7 +178,7 @@ def _is_settled(seen: Evaluation, reply: Reply, sizes: jax.Array) -> jax.Array:
     length = jnp.max(jnp.abs(step) / sizes)
     if seen.jacobian is None:
         is_futile = jnp.abs(jnp.sum(seen.grad * step)) <= rounding(seen.value)
-        return ~(length > jnp.sqrt(seen.gtol)) | is_futile
+        return ~(length > _SHORT) | is_futile
     # One Gauss-Newton step can shrink the curvature by orders of magnitude, which outdates what was
     # learnt. So such a step in any one weight must be within the tolerance too.
     curvatures = 2 * jnp.sum(jnp.square(seen.jacobian * sizes[None]), axis=0)

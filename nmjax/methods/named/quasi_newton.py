@@ -35,7 +35,7 @@ def bfgs(
         damping: one step may lower the curvature along it to no less than this share of what H
             said. Powell's usual value is 0.2. A higher one leaves plateaus with more care.
         phi: picks from Broyden's family: 1 is BFGS, and 0 DFP, which needs `self_scaling`.
-        self_scaling: if a step proves too short, scale all of H up to match, by tau.
+        self_scaling: if a step proves too short, scale all of H up, by a tau of at most 1.3.
         max_step: see `with_step_cap`. None leaves the cap out.
         store_grad: see `nonmonotone`.
 
