@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from nmjax.methods.damping import BOLDNESS, DAMPING, damp
 from nmjax.methods.numerics import product
 from nmjax.methods.protocol import Evaluation, Secant
-from nmjax.methods.sizes import relative_length, sizes_at
+from nmjax.methods.sizes import sizes_at
 from nmjax.space import Space
 
 MAX_WEIGHTS = 2**14  # H then takes a gigabyte or two
@@ -72,7 +72,7 @@ class Bfgs(NamedTuple):
         # At the start, or if rounding has spoilt H, guess that each weight should move by its size.
         goes_on = pair.is_usable & (overshoot > 0) & jnp.isfinite(overshoot)
         sizes = sizes_at(here.weights, g)
-        guess = sizes * (sizes / relative_length(g * sizes * sizes, sizes))
+        guess = sizes * (sizes / jnp.max(jnp.abs(g) * sizes))
         guess = jnp.where(jnp.isfinite(guess), guess, 0)
         diagonal = jnp.where(jnp.eye(len(g), dtype=bool), guess[None], 0)
         proposal = jnp.where(goes_on, proposal, -guess * g)

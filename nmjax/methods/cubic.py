@@ -12,7 +12,7 @@ from nmjax.methods.protocol import Evaluation, Line, Secant, Verdict
 from nmjax.methods.wolfe import Sample, cubic_minimum
 
 _SLOPE_RTOL = 1e-4
-_IDLE_LINES = 12
+_IDLE_EVALS = 30  # and a fifth of those spent, since a slow run is also an uneven one
 
 
 class CubicState(NamedTuple):
@@ -25,8 +25,9 @@ class CubicState(NamedTuple):
     """The loss, when it last fell by more than rounding."""
     flattest: jax.Array
     """The least 1-norm of the gradient since then."""
-    idle_lines: jax.Array
-    """The lines since either of those fell."""
+    idle: jax.Array
+    """The evaluations since either of those fell."""
+    spent: jax.Array
 
 
 class CubicSearch(NamedTuple):
@@ -44,20 +45,21 @@ class CubicSearch(NamedTuple):
 
     def init(self, weights: jax.Array) -> CubicState:
         inf, zero = jnp.full((), jnp.inf, weights.dtype), jnp.int32(0)
-        return CubicState(self.horizon.init(weights), jnp.zeros_like(inf), zero, inf, inf, zero)
+        average = self.horizon.init(weights)
+        return CubicState(average, jnp.zeros_like(inf), zero, inf, inf, zero, zero)
 
     def begin(self, state: CubicState, line: Line, last: Secant) -> tuple[CubicState, Line]:
         line, slope = descending(line)
         value, steepness = line.origin_value, jnp.sum(jnp.abs(line.origin_grad))
         has_fallen = value + rounding(value) < state.lowest
         is_flatter = has_fallen | (steepness < state.flattest)
-        return CubicState(
+        return state._replace(
             average=self.horizon.add(state.average, value),
             origin_slope=slope,
             tries=jnp.int32(0),
             lowest=jnp.where(has_fallen, value, state.lowest),
             flattest=jnp.where(is_flatter, steepness, state.flattest),
-            idle_lines=jnp.where(is_flatter, 0, state.idle_lines + 1),
+            idle=jnp.where(is_flatter, 0, state.idle),
         ), line
 
     def judge(self, state: CubicState, line: Line, seen: Evaluation) -> tuple[CubicState, Verdict]:
@@ -65,12 +67,18 @@ class CubicSearch(NamedTuple):
         trial = Sample(line.step_size, seen.value, jnp.sum(seen.grad * line.direction))
         fall = fall_along(line, trial.height, (origin.slope + trial.slope) / 2)
         slack = jnp.maximum(state.average.reference - origin.height, 0)
-        accepted = fall + slack >= -_SLOPE_RTOL * trial.t * origin.slope
+        is_spent = state.idle >= _IDLE_EVALS + state.spent // 5
+        accepted = (fall + slack >= -_SLOPE_RTOL * trial.t * origin.slope) & ~is_spent
 
         aim, _ = cubic_minimum(origin, trial)
         retry = line._replace(step_size=trial.t * jnp.minimum(jnp.fmax(aim, MARGIN), 0.5))
-        gave_up = ~accepted & ((state.tries >= MAX_TRIES) | (state.idle_lines >= _IDLE_LINES))
-        # An Optax loop may go on, with another loss, so the record is not held against it.
-        lowest = jnp.where(gave_up, jnp.inf, state.lowest)
-        state = state._replace(tries=state.tries + 1, lowest=lowest)
-        return state, Verdict(accepted, gave_up, retry)
+        # After a step that was far too short, the next is longer. That leads somewhere.
+        is_idle = ~(accepted & (trial.slope < origin.slope / 2))
+        state = state._replace(
+            tries=state.tries + 1,
+            idle=state.idle + is_idle.astype(jnp.int32),
+            spent=state.spent + 1,
+            # An Optax loop may go on, with another loss, so the record is not held against it.
+            lowest=jnp.where(is_spent, jnp.inf, state.lowest),
+        )
+        return state, Verdict(accepted, is_spent | (~accepted & (state.tries > MAX_TRIES)), retry)

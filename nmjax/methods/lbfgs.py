@@ -14,6 +14,7 @@ from nmjax.space import Space
 MEMORY = 10
 _FIRST_STEP = 0.25  # of each weight's size
 _FLOOR = 1e-4  # a gradient this far below the mean is scaled up no further
+_RECALL = 0.7
 
 
 class Pairs(NamedTuple):
@@ -58,6 +59,8 @@ class LbfgsState(NamedTuple):
     sizes: jax.Array
     peaks: jax.Array
     """The recent maximum of each entry of |g|."""
+    advantage: jax.Array
+    """How much better than the plain diagonal the scaled one has fitted the recent steps."""
     slope: jax.Array
     """<g, -H g>."""
     age: jax.Array
@@ -68,7 +71,7 @@ class Lbfgs(NamedTuple):
 
     With `precondition`, the diagonal is each weight's size over the recent peak of its gradient.
     The first step then moves every weight alike, as Rprop's does, and a saturated unit is not left
-    behind. Without, it is the square of the size.
+    behind. It is the square of the size without, and whenever that explains the steps better.
     """
 
     memory: int = MEMORY
@@ -81,7 +84,7 @@ class Lbfgs(NamedTuple):
 
         m, n = self.memory - 1, len(weights)  # the newest pair arrives with each call
         pairs = Pairs(zeros(m, n), zeros(m, n), zeros(m), zeros(m, m))
-        return LbfgsState(pairs, zeros(n), zeros(n), zeros(), jnp.int32(0))
+        return LbfgsState(pairs, zeros(n), zeros(n), zeros(), zeros(), jnp.int32(0))
 
     def propose(
         self, state: LbfgsState, here: Evaluation, last: Secant
@@ -97,11 +100,14 @@ class Lbfgs(NamedTuple):
         # The peaks fade ever more slowly, since the pairs do best over a diagonal that holds still.
         fading = 1 - 10 / (20 + age.astype(g.dtype))
         peaks = jnp.maximum(jnp.where(goes_on, fading * state.peaks, 0), jnp.abs(g))
-        shape = sizes * sizes
+        typical = jnp.mean(peaks * sizes)
+        shape = sizes * (sizes / typical)
+        advantage = state.advantage
         if self.precondition:
-            shape /= peaks * sizes + _FLOOR * jnp.mean(peaks * sizes)
-        else:
-            shape /= jnp.mean(peaks * sizes)
+            scaled = sizes * (sizes / (peaks * sizes + _FLOOR * typical))
+            gain = jnp.log(_misfit(shape, scaled, last))
+            advantage = jnp.where(goes_on & jnp.isfinite(gain), _RECALL * advantage + gain, 0)
+            shape = jnp.where(advantage >= 0, scaled, shape)
 
         y = jnp.where(goes_on, pair.grad_change, 0)
         scale = jnp.where(
@@ -122,4 +128,11 @@ class Lbfgs(NamedTuple):
         is_kept = goes_on & jnp.isfinite(slope + jnp.sum(overlaps))
         slot = jnp.where(is_kept, age % max(self.memory - 1, 1), -1)
         pairs = pairs.with_pair(slot, s, y, curvature, overlaps)
-        return LbfgsState(pairs, sizes, peaks, slope, age), proposal
+        return LbfgsState(pairs, sizes, peaks, advantage, slope, age), proposal
+
+
+def _misfit(diagonal: jax.Array, other: jax.Array, last: Secant) -> jax.Array:
+    """How far s is from being parallel to `diagonal` y, as 1 / cos², over the same for `other`."""
+    s, y = last
+    steps = jnp.sum(s / diagonal * s) / jnp.sum(s / other * s)
+    return steps * (jnp.sum(y * diagonal * y) / jnp.sum(y * other * y))
