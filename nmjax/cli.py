@@ -42,6 +42,10 @@ _PROBLEMS: dict[str, Callable[[], nmjax.Problem]] = {
 
 # The name to type, the label in the table, what it is, and the method.
 _METHODS = {
+    "default": ("Default", "capped quasi-Newton steps, restarted when stuck", nmjax.default()),
+    "bfgs": ("BFGS", "capped, damped BFGS, with no restarts", nmjax.bfgs()),
+    "lbfgs": ("L-BFGS", "the same with limited memory", nmjax.lbfgs()),
+    "lm": ("LM", "Levenberg-Marquardt, for sums of squares", nmjax.levenberg_marquardt()),
     "nmbbp": ("NMBBP", "nonmonotone Barzilai-Borwein steps", nmjax.nmbbp()),
     "nmbpvs": ("NMBPVS", "nonmonotone steps from a local Lipschitz estimate", nmjax.nmbpvs()),
     "nmbpm": ("NMBPM", "nonmonotone steps with momentum 0.9 and rate 0.1", nmjax.nmbpm()),
@@ -66,7 +70,7 @@ _METHODS = {
     "rprop": ("Rprop", "optax.rprop(0.1), not tuned to the problem", optax.rprop(0.1)),
     "optax-lbfgs": ("Optax L-BFGS", "optax.lbfgs(), with its own line search", optax.lbfgs()),
 }
-_DEFAULT_METHODS = ["nmbbp", "nmbpvs", "nmbpm"]
+_DEFAULT_METHODS = ["default", "nmbbp", "nmbpvs", "nmbpm"]
 
 
 def _as_typed(name: str) -> str:
@@ -155,7 +159,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with jax.enable_x64(options.float64 or jax.config.read("jax_enable_x64")):
             problem = _PROBLEMS[options.problem]()
             study = nmjax.compare(problem, methods, trials=options.trials, seed=options.seed)
-    except (OSError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:
         return 130

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import optax
 
 from nmjax.methods.method import rule_of
+from nmjax.methods.named.default import default
 from nmjax.methods.named.nonmonotone import nmbbp, nmbpm, nmbpvs
 from nmjax.problem import Problem
 from nmjax.report.summary import summarize, summarize_jacobians, summarize_test
@@ -141,7 +142,7 @@ def compare(
 
     Args:
         problem: see `run_trials`, as also for `trials`, `seed` and `starts`.
-        methods: any Optax optimisers, by label. The default is our NMBBP, NMBPVS and NMBPM.
+        methods: any Optax optimisers, by label. If not given: Default, NMBBP, NMBPVS, NMBPM.
 
     Example:
         >>> import nmjax, optax
@@ -151,7 +152,7 @@ def compare(
         ('NMBBP', 200)
     """
     if methods is None:
-        methods = {"NMBBP": nmbbp(), "NMBPVS": nmbpvs(), "NMBPM": nmbpm()}
+        methods = {"Default": default(), "NMBBP": nmbbp(), "NMBPVS": nmbpvs(), "NMBPM": nmbpm()}
     if not isinstance(methods, Mapping) or not all(isinstance(label, str) for label in methods):
         raise TypeError(
             '`methods` must map labels to optimisers, as in `{"NMBBP": nmjax.nmbbp()}`.'

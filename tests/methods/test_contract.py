@@ -19,6 +19,14 @@ from tests.helpers import bowl, optax_step, recording, train
 
 # Each entry is a factory and its keyword arguments.
 METHODS = {
+    "default": (nmjax.default, {}),
+    "bfgs": (nmjax.bfgs, {"damping": 0.3, "max_step": None}),
+    "lbfgs": (nmjax.lbfgs, {"damping": 0.5}),
+    "with_step_cap": (
+        nmjax.with_step_cap,
+        {"method": nmjax.nmbbp(formula="abbmin", horizon="average")},
+    ),
+    "with_restarts": (nmjax.with_restarts, {"method": nmjax.nmbpvs(), "patience": 2.0}),
     "nmbbp": (nmjax.nmbbp, {}),
     "nmbbp-adaptive": (nmjax.nmbbp, {"horizon": "adaptive"}),
     "nmbpvs": (nmjax.nmbpvs, {"horizon": 5}),
