@@ -45,11 +45,12 @@ def reads_it_in_a_checkpoint(w):
 
 
 def by_minimize(loss):
-    return nmjax.minimize(loss, jnp.zeros(2)).params
+    return nmjax.minimize(loss, jnp.zeros(2), nmjax.nmbbp()).params
 
 
 def by_run_trials(loss):
-    return nmjax.run_trials(nmjax.Problem(loss, lambda key: jnp.zeros(2)), trials=2).best.params
+    problem = nmjax.Problem(loss, lambda key: jnp.zeros(2))
+    return nmjax.run_trials(problem, nmjax.nmbbp(), trials=2).best.params
 
 
 def by_update(loss):

@@ -142,8 +142,11 @@ def scale_by_search(
             raise ValueError(f"`value` must be a scalar, not an array of shape {jnp.shape(value)}.")
         space = space_of(params)
         bound = (value_fn, _accepted_by(value_fn, extra_args), space)
-        evaluate = stage_model(_evaluate, (*bound, "grad" in search.needs), space.weights)
-        finish = stage_model(_evaluate, (*bound, True), space.weights) if store_grad else None
+        has_grads = "grad" in search.needs
+        evaluate = stage_model(_evaluate, (*bound, has_grads), space.weights)
+        finish = None
+        if store_grad and not has_grads:
+            finish = stage_model(_evaluate, (*bound, True), space.weights)
         return run_staged(
             _run_search, (search, evaluate, finish), updates, state, params, value, grad
         )
@@ -155,6 +158,8 @@ class _Attempt(NamedTuple):
     search: State
     line: Line
     seen_value: jax.Array
+    seen_grad: jax.Array | None
+    """None unless the search takes gradients and the state keeps them."""
     tries: jax.Array
     accepted: jax.Array
     gave_up: jax.Array
@@ -194,19 +199,24 @@ def _run_search(
         # Rounding can make `value_fn` exceed `value` even at the origin. No shorter step can help.
         is_shrinking = ~(line.step_size > attempt.line.step_size)
         gave_up = verdict.gave_up | (is_shrinking & jnp.all(point == weights))
-        return _Attempt(judged, line, seen.value, attempt.tries + 1, verdict.accepted, gave_up)
+        kept = None if attempt.seen_grad is None else new_grad
+        tries = attempt.tries + 1
+        return _Attempt(judged, line, seen.value, kept, tries, verdict.accepted, gave_up)
 
-    no = jnp.bool_(False)
+    no, keeps_grad = jnp.bool_(False), state.grad is not None and finish is None
     last = jax.lax.while_loop(
         lambda attempt: ~attempt.accepted & ~attempt.gave_up,
         try_step,
-        _Attempt(begun, line, value, jnp.int32(0), no, no),
+        _Attempt(begun, line, value, grad if keeps_grad else None, jnp.int32(0), no, no),
     )
     step = jnp.where(last.accepted, last.line.step, 0)
+    new_grad = choose(last.accepted, last.seen_grad, grad) if keeps_grad else None
+    if finish is not None:
+        _, new_grad = finish(weights + step)
     return space.unravel(step), ScaleBySearchState(
         step_size=jnp.where(last.accepted, last.line.step_size, 0),
         value=jnp.where(last.accepted, last.seen_value, value),
-        grad=None if finish is None else space.unravel(finish(weights + step)[1]),
+        grad=None if new_grad is None else space.unravel(new_grad),
         info=search_info(search, last.tries, last.accepted),
         previous=choose(is_sound, Previous(weights, grad, jnp.bool_(True)), state.previous),
         search=choose(is_sound, last.search, state.search),

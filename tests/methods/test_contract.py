@@ -24,7 +24,7 @@ METHODS = {
     "lbfgs": (nmjax.lbfgs, {"damping": 0.5}),
     "with_step_cap": (
         nmjax.with_step_cap,
-        {"method": nmjax.nmbbp(formula="abbmin", horizon="average")},
+        {"method": nmjax.nmbbp(horizon="average")},
     ),
     "with_restarts": (nmjax.with_restarts, {"method": nmjax.nmbpvs(), "patience": 2.0}),
     "nmbbp": (nmjax.nmbbp, {}),
@@ -294,7 +294,8 @@ def test_a_missing_argument_shows_the_right_call(opt, missing):
     params = jnp.zeros(2)
     arguments = {"value": bowl(params), "grad": params, "value_fn": bowl}
     del arguments[missing]
-    if not isinstance(opt.rule, nmjax.methods.LineRule):  # with no search, nothing is missed
+    rule = getattr(opt.rule, "without_restarts", opt.rule)
+    if not isinstance(rule, nmjax.methods.LineRule):  # with no search, nothing is missed
         updates, _ = opt.update(jax.grad(bowl)(params), opt.init(params), params, **arguments)
         assert bowl(params + updates) < bowl(params)
         return

@@ -94,7 +94,7 @@ def test_a_million_weights():
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("name", ["meyer", "jennrich_sampson", "brown_badly_scaled", "osborne_1"])
+@pytest.mark.parametrize("name", ["meyer", "jennrich_sampson", "wood", "osborne_1"])
 def test_hard_classics_are_solved_with_no_goal(name):
     problem = nmjax.problems.mgh(name)
     result = nmjax.minimize(problem.loss, problem.start)

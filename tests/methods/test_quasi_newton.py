@@ -152,6 +152,7 @@ def test_an_optax_loop_goes_on_after_precision_ran_out_if_the_loss_changes(metho
     [
         (lambda: nmjax.bfgs(damping=0), ValueError, "`damping`"),
         (lambda: nmjax.lbfgs(memory=0), ValueError, "`memory`"),
+        (lambda: nmjax.lbfgs(memory=jnp.array(5)), TypeError, "static_args"),
         (lambda: nmjax.bfgs(max_step=-1), ValueError, "`max_step`"),
         (lambda: nmjax.with_step_cap(optax.sgd(1.0)), TypeError, "nonmonotone"),
         (lambda: nmjax.bfgs().init(jnp.zeros(10**5)), ValueError, r"80\.0 GB.*lbfgs"),

@@ -45,7 +45,7 @@ def test_the_goal_and_the_scores_agree_with_predict(y, settings, is_wrong):
     problem = nmjax.mlp_problem(
         X[:70], y[:70], 4, goal=0.1, goal_on="error_rate", max_evals=8, test=test, **settings
     )
-    trials = nmjax.run_trials(problem, trials=24)
+    trials = nmjax.run_trials(problem, nmjax.nmbbp(), trials=24)
     training_errors = is_wrong(problem.predict(trials.params, X[:70]), y[:70]).sum(axis=1)
     np.testing.assert_array_equal(trials.success, training_errors <= 7)
     assert 0 < trials.success.sum() < 24

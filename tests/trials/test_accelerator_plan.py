@@ -41,8 +41,11 @@ def test_products_in_a_users_loss_get_full_precision(lanes_last, monkeypatch):
 def test_minimize_gives_full_precision_unless_told_otherwise():
     x = np.ones((50, 40), np.float32)
 
+    def loss(w):
+        return jnp.sum(jnp.tanh(x @ w))
+
     def lowered():
-        return jax.jit(lambda w: nmjax.minimize(lambda w: jnp.sum(jnp.tanh(x @ w)), w)).lower(x[0])
+        return jax.jit(lambda w: nmjax.minimize(loss, w, nmjax.nmbbp())).lower(x[0])
 
     text = lowered().as_text()
     assert text.count("stablehlo.dot_general") == text.count("[HIGHEST, HIGHEST]") > 0

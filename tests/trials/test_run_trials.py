@@ -43,7 +43,7 @@ def test_every_plan_gives_each_trial_its_own_run(plan, monkeypatch):
 
 
 def test_results_describe_their_params():
-    trials = nmjax.run_trials(PARITY, trials=20_000)
+    trials = nmjax.run_trials(PARITY, nmjax.nmbbp(), trials=20_000)
     x, y = PARITY.args
     values = np.sum((PARITY.predict(trials.params, x) - y) ** 2, axis=(1, 2))
     won = trials.success

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import jax
+
 from nmjax import checks
 from nmjax.methods.bfgs import Bfgs
 from nmjax.methods.cap import CappedSearch
@@ -59,7 +61,7 @@ def bfgs(
 
 def lbfgs(
     *,
-    memory: int = MEMORY,
+    memory: int | None = None,
     damping: float = DAMPING,
     precondition: bool = True,
     max_step: float | None = MAX_STEP,
@@ -70,7 +72,7 @@ def lbfgs(
     Its time and memory are linear in the number of weights.
 
     Args:
-        memory: how many steps to keep, each as two vectors.
+        memory: how many steps to keep, each as two vectors; 10 if not given.
         damping: see `bfgs`.
         precondition: divide each entry of the diagonal by the recent peak of that entry of the
             gradient, so that weights with small gradients are not left behind.
@@ -86,8 +88,13 @@ def lbfgs(
     Reference:
         Liu and Nocedal (1989), in the compact form of Byrd, Nocedal and Schnabel (1994).
     """
+    if isinstance(memory, jax.Array):
+        raise TypeError(
+            "`memory` sets the size of the state, so it must be a Python int. "
+            'Give `optax.inject_hyperparams` `static_args=("memory",)`.'
+        )
     direction = Lbfgs(
-        checks.whole_number("memory", memory, 1, 1000),
+        checks.whole_number("memory", MEMORY if memory is None else memory, 1, 1000),
         _damping(damping),
         checks.flag("precondition", precondition),
     )
