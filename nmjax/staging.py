@@ -10,7 +10,7 @@ globals, and skip the tracing.
 import dataclasses
 import inspect
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -18,6 +18,8 @@ from jax.extend import core
 
 from nmjax.fingerprint import fingerprint
 from nmjax.space import PyTree, Space
+
+T = TypeVar("T")
 
 _REMEMBER_BODIES = frozenset({"scan", "while", "cond", "remat2", "checkpoint"})
 _trace_context = jax.make_user_context()  # part of the key of JAX's tracing caches
@@ -141,6 +143,19 @@ def _is_data(leaf: Any) -> bool:
     return isinstance(leaf, float | jax.Array) or hasattr(type(leaf), "__array__")
 
 
+_PARAMETRIC: set[type] = set()
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def parametric(cls: type[T]) -> type[T]:
+    """Make a callable class a pytree of its fields, so that `stage` can see all that it reads.
+
+    A NamedTuple would do, but `jax.jit` refuses one.
+    """
+    _PARAMETRIC.add(cls)
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
 _INERT = (Program, Space, str, int, float, jax.Array, np.ndarray, np.generic, type(None))
 
 
@@ -150,6 +165,8 @@ def _is_sealed(thing: Any) -> bool:
         return True
     if inspect.isfunction(thing):  # not by `__module__`, which `functools.wraps` copies
         return thing.__globals__.get("__name__", "").startswith("nmjax.") and not thing.__closure__
+    if type(thing) in _PARAMETRIC:
+        return all(map(_is_sealed, vars(thing).values()))
     if type(thing) in (tuple, list) or type(thing).__module__.startswith("nmjax."):
         return isinstance(thing, tuple | list) and all(map(_is_sealed, thing))
     return False

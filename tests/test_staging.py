@@ -138,3 +138,19 @@ def test_new_numbers_compile_nothing(compiles_nothing):
         run(seed=1, horizon=3, rate=0.2, trials=300)
     with pytest.raises(AssertionError), compiles_nothing():
         run(seed=1, horizon="adaptive", rate=0.2, trials=300)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        nmjax.problems.parity(),
+        nmjax.mlp_problem([0, 1], ["a", "b"], loss="cross_entropy", goal_on="error_rate"),
+        nmjax.problems.shekel(),
+        nmjax.problems.mgh("wood", spread=0.1),
+    ],
+)
+def test_a_problems_functions_can_be_jitted(problem):
+    params = jax.jit(problem.init)(jax.random.key(0))
+    for function in filter(None, [problem.loss, problem.goal_on]):
+        expected = float(function(params, *problem.args))
+        assert jax.jit(function)(params, *problem.args) == pytest.approx(expected, rel=1e-5)

@@ -116,7 +116,7 @@ def relu_clusters() -> nmjax.Problem:
 
 def oscillator() -> nmjax.Problem:
     """A physics-informed 1-12-1 tanh network for a damped oscillator over two periods."""
-    loss: Any = nmjax.SumOfSquares(_oscillator_residuals)
+    loss = nmjax.SumOfSquares(_oscillator_residuals)
     times = np.linspace(-1, 1, 32)
     init = nmjax.mlp_problem(times, times, 12, standardize=False).init
     return nmjax.Problem(loss, init, (times,), goal=1e-4, max_evals=2000)
@@ -138,7 +138,7 @@ def spectral_line() -> nmjax.Problem:
         return jax.random.uniform(key, (5,), minval=low, maxval=high)
 
     goal = float(chi_square_at_truth)  # a fit as good as the truth
-    loss: Any = nmjax.SumOfSquares(residuals)
+    loss = nmjax.SumOfSquares(residuals)
     return nmjax.Problem(loss, init, (energies, counts), goal, 1000)
 
 

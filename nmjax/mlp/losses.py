@@ -1,16 +1,16 @@
 """A network's loss on the full batch, as `loss(params, x, y)`."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
 from nmjax.mlp.network import Activation, Params, forward
+from nmjax.staging import parametric
 
 
-class SquaredError(NamedTuple):
+@parametric
+class SquaredError:
     """The sum of squared errors, or their mean over patterns and outputs."""
 
     activation: Activation
@@ -54,7 +54,8 @@ class SquaredError(NamedTuple):
         )
 
 
-class CrossEntropy(NamedTuple):
+@parametric
+class CrossEntropy:
     """The mean cross-entropy of each pattern's softmax, or of each independent logistic output."""
 
     activation: Activation

@@ -9,7 +9,7 @@ from nmjax.mlp.coding import Coding, count_errors
 from nmjax.mlp.data import Scaling, as_float64
 from nmjax.mlp.losses import SquaredError
 from nmjax.mlp.network import Params, forward
-from nmjax.staging import run_staged
+from nmjax.staging import parametric, run_staged
 
 _NUMBERS_PER_BATCH = 2**20  # bounds the memory that scoring many networks takes
 
@@ -23,7 +23,8 @@ class Scores(NamedTuple):
     """The fraction of the patterns that are misclassified, or None if `y` holds no classes."""
 
 
-class ErrorRate(NamedTuple):
+@parametric
+class ErrorRate:
     """The fraction of the patterns that a network misclassifies, as `goal_on(params, x, y)`."""
 
     loss: Any

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,11 @@ from jax.typing import ArrayLike
 
 from nmjax.mlp.data import varies
 from nmjax.mlp.network import Activation, Params
+from nmjax.staging import parametric
 
 
-class Uniform(NamedTuple):
+@parametric
+class Uniform:
     """Every weight and bias from U(-1, 1)."""
 
     sizes: tuple[int, ...]
@@ -27,7 +29,8 @@ class Uniform(NamedTuple):
         return [(layer[:-1], layer[-1]) for layer in layers]
 
 
-class NguyenWidrow(NamedTuple):
+@parametric
+class NguyenWidrow:
     """Spread the steep parts of each hidden layer's units over the range of its inputs.
 
     Each unit's weights are drawn from U(-1, 1) and scaled to the length K = 0.7 H^(1/I), for H
@@ -72,7 +75,8 @@ def _spread(
     return weights, length * bias - jnp.sum(weights * centre, axis=0)
 
 
-class ScaledOutputLayer(NamedTuple):
+@parametric
+class ScaledOutputLayer:
     """The starts of `init`, with the last layer's weights and biases multiplied by `scale`."""
 
     init: Any

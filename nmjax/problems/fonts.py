@@ -5,7 +5,6 @@ The paper prints no bitmaps, so X11's fonts stand in for them. docs/data.md has 
 
 import dataclasses
 import string
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def alphabet(
         max_evals=max_evals,
     )
     scale = checks.real_number("output_scale", output_scale, at_least=0)
-    init: Any = ScaledOutputLayer(problem.init, scale)
+    init = ScaledOutputLayer(problem.init, scale)
     return dataclasses.replace(problem, init=init)
 
 

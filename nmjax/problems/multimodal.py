@@ -7,7 +7,7 @@ is `tolerance` above the global minimum; with `tolerance=None` it has no goal.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ import numpy as np
 
 from nmjax import checks
 from nmjax.problem import Problem
+from nmjax.staging import parametric
 
 _TOLERANCE = 1e-3
 _MAX_EVALS = 5000
@@ -113,7 +114,8 @@ def six_hump_camel(*, tolerance: float | None = _TOLERANCE, max_evals: int = _MA
     return _boxed(_six_hump_camel, (), [-3, -2], [3, 2], -1.031628, tolerance, max_evals)
 
 
-class _Box(NamedTuple):
+@parametric
+class _Box:
     low: np.ndarray
     high: np.ndarray
 
@@ -133,7 +135,7 @@ def _boxed(
     if tolerance is not None:
         tolerance = checks.real_number("tolerance", tolerance, above=0)
     goal = None if tolerance is None else minimum + tolerance
-    box: Any = _Box(np.array(low, float), np.array(high, float))
+    box = _Box(np.array(low, float), np.array(high, float))
     return Problem(loss, box, tuple(np.array(arg, float) for arg in args), goal, max_evals)
 
 

@@ -13,12 +13,13 @@ from nmjax import checks
 from nmjax.methods.protocol import Evaluation, ResidualSpace, nan_unless_finite
 from nmjax.solve.jacobian import check_fits_in_memory, jacobian_columns
 from nmjax.space import PyTree, Space
-from nmjax.staging import Program, stage_model
+from nmjax.staging import Program, parametric, stage_model
 
 Loss = Callable[..., jax.Array]
 
 
-class SumOfSquares(NamedTuple):
+@parametric
+class SumOfSquares:
     """A loss given by its residuals, `residuals(params, *args)`, for the methods that need them.
 
     Example:

@@ -1,7 +1,7 @@
 """From a function's name and settings to a problem."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from nmjax import checks
 from nmjax.problem import Problem
 from nmjax.problems.least_squares.catalogue import CATALOGUE, Entry
 from nmjax.solve.objective import SumOfSquares
+from nmjax.staging import parametric
 
 MGH_NAMES = tuple(CATALOGUE)
 
@@ -72,8 +73,8 @@ def mgh(
     start = entry.start(size)
     start = factor * start if start.any() or factor == 1 else np.full(size, factor)
     start.flags.writeable = False  # `init` shares it
-    loss: Any = SumOfSquares(entry.residuals)
-    init: Any = _ScatteredStart(start, spread) if spread else _FixedStart(start)
+    loss = SumOfSquares(entry.residuals)
+    init = _ScatteredStart(start, spread) if spread else _FixedStart(start)
     return MghProblem(
         loss,
         init,
@@ -109,15 +110,16 @@ def _checked_size(name: str, entry: Entry, size: Any) -> int:
     raise ValueError(f"`size` must be {wanted} for {name}, not {size}.")
 
 
-# Named tuples in place of closures, so that staging sees only nmjax's code and traces it once.
-class _FixedStart(NamedTuple):
+@parametric
+class _FixedStart:
     start: np.ndarray
 
     def __call__(self, key: jax.Array) -> jax.Array:
         return jnp.asarray(self.start, float)
 
 
-class _ScatteredStart(NamedTuple):
+@parametric
+class _ScatteredStart:
     start: np.ndarray
     spread: float
 
