@@ -21,7 +21,8 @@ PAPERS: Problems = {
     "XOR": nmjax.problems.xor,
     "sin·cos": nmjax.problems.sincos,
     "alphabet": nmjax.problems.alphabet,
-    "numerals": nmjax.problems.numerals,
+    # The paper's 30,000 would make the rivals' failures needlessly dear.
+    "numerals": functools.partial(nmjax.problems.numerals, max_evals=2000),
     "cancer1": nmjax.problems.cancer,
     "heart1": nmjax.problems.heart,
     "diabetes1": nmjax.problems.diabetes,
@@ -83,7 +84,8 @@ def race(problems: Problems, trials: int) -> pd.DataFrame:
         rows[name] = {"`default()`": str(ours)} | {k: str(cell) for k, (cell, _) in gains.items()}
         ratios.append({k: gain for k, (_, gain) in gains.items()})
         print(name, rows[name], flush=True)
-    rows["**Times the default's**"] = pd.DataFrame(ratios).agg(gmean).map("**{:.2f}**".format)
+    means = pd.DataFrame(ratios).agg(gmean)
+    rows["**Geometric mean, over the default's**"] = means.map("**{:.2f}**".format).to_dict()
     return pd.DataFrame(rows).T.fillna("")
 
 
