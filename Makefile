@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint bench reproduce
+.PHONY: demo test lint bench reproduce default-method
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/nmjax compare parity --trials 1000
@@ -22,6 +22,10 @@ bench: $(VENV)/.demo
 # `make reproduce ONLY="I fig2"` reruns a part. ONLY=--help lists the parts and options.
 reproduce: $(VENV)/.reproduce
 	$(VENV)/bin/python -m experiments.reproduce $(ONLY)
+
+# `make default-method ONLY=ablation` prints one table.
+default-method: $(VENV)/.reproduce
+	$(VENV)/bin/python -m experiments.default_method $(if $(ONLY),--only $(ONLY))
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -56,7 +56,7 @@ def cases():
         rng = np.random.default_rng(0)
         params = [jnp.asarray(rng.uniform(-1, 1, size)) for _ in range(leaves)]
         shape = f"{leaves * size:,} weights in {leaves} leaves"
-        for name, opt in {"nmbbp": nmjax.nmbbp(), "optax.lbfgs": optax.lbfgs()}.items():
+        for name, opt in {"default": nmjax.default(), "optax.lbfgs": optax.lbfgs()}.items():
             yield f"update, {name}", shape, optax_update(opt, params)
         solve = functools.partial(nmjax.minimize, valley, goal=-1, max_evals=BUDGET)
         yield "minimize", shape, functools.partial(solve, params)
@@ -75,7 +75,7 @@ def cases():
     command = [sys.executable, "-m", "nmjax", "compare", "parity"]
     yield (
         "nmjax compare",
-        "parity, 3,000 trials",
+        "parity, 4,000 trials",
         lambda: subprocess.run(command, check=True, capture_output=True).stdout,
     )
 

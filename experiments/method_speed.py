@@ -28,6 +28,9 @@ METHODS = {
     "polak": nmjax.polak(nmjax.methods.BarzilaiBorwein(0.1)),
     "scg": nmjax.scg(),
     "conjugate_gradient": nmjax.conjugate_gradient(),
+    "lbfgs": nmjax.lbfgs(),
+    "default": nmjax.default(),
+    "levenberg_marquardt": nmjax.levenberg_marquardt(),
     "griewank": nmjax.griewank(),
     "snyman_fatti": nmjax.snyman_fatti(),
     "branin": nmjax.branin(),
@@ -45,6 +48,8 @@ def costs(name: str, method, trials: int) -> dict[str, float]:
         row.setdefault("run_trials cold s", cold)
         row[f"run_trials {label} ns/eval"] = 1e9 * warm / result.num_evals.sum()
 
+    if name == "levenberg_marquardt":  # `valley` has no residuals
+        return row
     for size in (10,) if is_dense else (10, 1_000_000):
         params = list(jnp.asarray(np.random.default_rng(0).uniform(-1, 1, (2, size // 2))))
         solve = functools.partial(nmjax.minimize, valley, method=method, goal=-1, max_evals=BUDGET)

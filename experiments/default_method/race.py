@@ -53,11 +53,14 @@ class Timed(NamedTuple):
 
 
 def run(problem: nmjax.Problem, method: optax.GradientTransformation, trials: int) -> Timed:
-    """Compile with a budget of one evaluation, and then time the real run."""
+    """Compile with a budget of one evaluation, and then time the real run, again if it is short."""
     nmjax.run_trials(dataclasses.replace(problem, max_evals=1), method, trials=trials)
-    began = time.perf_counter()
-    result = nmjax.run_trials(problem, method, trials=trials)
-    return Timed(result, time.perf_counter() - began)
+    times: list[float] = []
+    while sum(times) < 0.5:
+        began = time.perf_counter()
+        result = nmjax.run_trials(problem, method, trials=trials)
+        times.append(time.perf_counter() - began)
+    return Timed(result, min(times))
 
 
 def cost_at_best_cut_off(trials: nmjax.Trials) -> float:
