@@ -96,7 +96,7 @@ def against_the_papers(trials: int) -> pd.DataFrame:
     """The default beside each table's best method, whose failures are charged the whole budget."""
     rows = {}
     for name, make in PAPERS.items():
-        problem = make()
+        problem = nmjax.problems.numerals() if name == "numerals" else make()  # its own budget
         ours, table = run(problem, nmjax.default(), trials), published(_TABLES[name])
         costs = {label: _published_cost(name, row, problem) for label, row in table.items()}
         best = min(costs, key=costs.__getitem__)

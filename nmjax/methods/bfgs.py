@@ -40,6 +40,10 @@ class Bfgs(NamedTuple):
     """1 gives BFGS, and 0 DFP."""
     self_scaling: bool = True
 
+    @property
+    def knows_curvature(self) -> bool:
+        return True
+
     def init(self, weights: jax.Array, space: Space) -> BfgsState:
         size = len(weights)
         if size > MAX_WEIGHTS:

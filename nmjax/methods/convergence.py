@@ -19,6 +19,7 @@ from jax.typing import DTypeLike
 
 from nmjax.methods.numerics import least_sizes, rounding
 from nmjax.methods.protocol import Evaluation, Reply, choose
+from nmjax.methods.sizes import relative_length
 from nmjax.status import Status, first_that_holds
 
 _NEARBY = 1e-2  # as a fraction of the weights
@@ -175,10 +176,11 @@ def _is_settled(seen: Evaluation, reply: Reply, sizes: jax.Array) -> jax.Array:
     One that knows the curvature gains along valleys where the gradient is next to nothing.
     """
     step = reply.weights - seen.weights
-    length = jnp.max(jnp.abs(step) / sizes)
+    length = relative_length(step, sizes)
     if seen.jacobian is None:
         is_futile = jnp.abs(jnp.sum(seen.grad * step)) <= rounding(seen.value)
-        return ~(length > _SHORT) | is_futile
+        is_long = length > jnp.maximum(_SHORT, _LENIENCE * seen.gtol)
+        return ~(is_long & reply.knows_curvature) | is_futile
     # One Gauss-Newton step can shrink the curvature by orders of magnitude, which outdates what was
     # learnt. So such a step in any one weight must be within the tolerance too.
     curvatures = 2 * jnp.sum(jnp.square(seen.jacobian * sizes[None]), axis=0)

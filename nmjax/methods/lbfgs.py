@@ -78,6 +78,10 @@ class Lbfgs(NamedTuple):
     damping: float = DAMPING
     precondition: bool = True
 
+    @property
+    def knows_curvature(self) -> bool:
+        return True
+
     def init(self, weights: jax.Array, space: Space) -> LbfgsState:
         def zeros(*shape: int) -> jax.Array:
             return jnp.zeros(shape, weights.dtype)

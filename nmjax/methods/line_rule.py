@@ -78,6 +78,7 @@ class LineRule(NamedTuple):
             num_grads=accepted | ("grad" in self.search.needs),
             cost=1 + sum(jnp.where(accepted, count, 0) for count in searched_points(direction)),
             status=jnp.where(stalled, int(Status.STALLED), int(Status.RUNNING)),
+            knows_curvature=getattr(self.direction, "knows_curvature", False),
         )
 
 

@@ -77,6 +77,8 @@ class Reply(NamedTuple):
     """Evaluate a newly drawn start next, in place of `weights`. It needs `can_restart`."""
     num_jacobians: ArrayLike = 1
     """As `num_grads`, for Jacobians. It is ignored unless the rule `needs` them."""
+    knows_curvature: ArrayLike = False
+    """Whether `weights` is the minimum of a model. While that is far, the run has not converged."""
 
 
 class Rule(Protocol):
@@ -119,7 +121,8 @@ class Secant(NamedTuple):
 class Direction(Protocol):
     """Proposes the next step from an iterate.
 
-    It is told the gradient. If it also has `needs`, like a rule, it has no Optax driver.
+    It is told the gradient. If it also has `needs`, like a rule, it has no Optax driver. It may
+    have `knows_curvature`, as a `Reply` does.
     """
 
     def init(self, weights: jax.Array, space: Space) -> State:
@@ -183,6 +186,11 @@ def stops_itself(rule: Rule) -> bool:
 def draws_starts(rule: Rule) -> bool:
     """Whether the rule may ask for new starts."""
     return getattr(rule, "draws_starts", False)
+
+
+def without_restarts(rule: Rule) -> Rule:
+    """The local rule within one that restarts it, or else the rule itself."""
+    return getattr(rule, "without_restarts", rule)
 
 
 def penalty_of(rule: Rule) -> Callable[[jax.Array], jax.Array] | None:

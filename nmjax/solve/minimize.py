@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import optax
 
 from nmjax import checks
+from nmjax.methods.named.default import rule_or_default
+from nmjax.methods.protocol import draws_starts
 from nmjax.solve.objective import Loss
-from nmjax.solve.restarts import Init, check_key, stage_draw
+from nmjax.solve.restarts import Init, check_key
 from nmjax.solve.result import Result
 from nmjax.solve.run import Run, Task, advance_run, make_task, start_run, supply_start
 from nmjax.space import PyTree, space_of
@@ -61,9 +63,10 @@ def minimize(
     if init is not None:
         checks.function("init", init, "`init(key)`")
         key = check_key(key)
-    space = space_of(params)
+    space, rule = space_of(params), rule_or_default(method)
     task = make_task(method, loss, args, space, goal, goal_on, gtol, max_evals, init, key)
-    if init is not None and task.draw is None and stage_draw(init, key, space) is None:
+    would_draw = draws_starts(task.rule) or (goal is not None and draws_starts(rule))
+    if init is not None and would_draw and task.draw is None:
         raise ValueError("`init` must draw from its key, with `jax.random`.")
     return run_staged(_solve, (task,), params)
 

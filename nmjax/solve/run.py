@@ -10,8 +10,7 @@ from jax.typing import ArrayLike
 
 from nmjax import checks
 from nmjax.methods import convergence
-from nmjax.methods.method import rule_of
-from nmjax.methods.named.default import default
+from nmjax.methods.named.default import rule_or_default
 from nmjax.methods.protocol import (
     Evaluation,
     Reply,
@@ -23,6 +22,7 @@ from nmjax.methods.protocol import (
     penalty_of,
     stops_itself,
     with_dtype,
+    without_restarts,
 )
 from nmjax.solve.objective import Loss, Objective, full_precision, make_objective
 from nmjax.solve.restarts import Init, stage_draw
@@ -55,6 +55,8 @@ class Draws(NamedTuple):
     number: jax.Array
     is_waiting: jax.Array
     """Whether the run stands still until `supply_start` gives it the next."""
+    is_next: jax.Array
+    """Whether the point to evaluate is one of them, and so not a step."""
 
 
 class Run(NamedTuple):
@@ -95,13 +97,13 @@ def make_task(
     key: Any,
 ) -> Task:
     """Check a user's arguments and trace the loss. Nothing is compiled."""
-    rule = rule_of(default() if method is None else method)
+    rule = rule_or_default(method)
     goal, gtol, budget = checks.limits(goal, gtol, max_evals)
     if goal is None:
-        rule = getattr(rule, "without_restarts", rule)
+        rule = without_restarts(rule)
     draw = stage_draw(init, key, space) if init is not None and draws_starts(rule) else None
     if draw is None:
-        rule = getattr(rule, "without_restarts", rule)
+        rule = without_restarts(rule)
     if gtol is None and (goal is None or stops_itself(rule)):
         gtol = convergence.default_gtol(min(space.dtypes))
     if isinstance(budget, int):
@@ -125,7 +127,8 @@ def start_run(task: Task, weights: jax.Array) -> Run:
     rule = with_dtype(task.rule, weights.dtype)
     method = jax.tree.map(jnp.asarray, rule.init(weights, task.objective.space))
     watch = None if task.gtol is None or stops_itself(rule) else convergence.start_watch(weights)
-    draws = None if task.draw is None else Draws(jnp.uint32(0), jnp.bool_(False))
+    no = jnp.bool_(False)
+    draws = None if task.draw is None else Draws(jnp.uint32(0), no, no)
     value = jnp.full((), jnp.inf, task.objective.value_dtype)
     running, zero = jnp.int32(Status.RUNNING), jnp.int32(0)
     num_jacobians = zero if "jacobian" in rule.needs else None
@@ -163,6 +166,7 @@ def advance_run(task: Task, run: Run) -> Run:
 
     num_evals, cost = before.num_evals + run.cost, reply.cost.astype(jnp.int32)
     is_local = not stops_itself(rule)
+    is_drawn = jnp.bool_(False) if run.draws is None else run.draws.is_next
     after = Outcome(
         weights=best_weights,
         value=best_value,
@@ -178,7 +182,7 @@ def advance_run(task: Task, run: Run) -> Run:
         num_jacobians=None
         if before.num_jacobians is None
         else before.num_jacobians + reply.num_jacobians.astype(jnp.int32),
-        num_steps=before.num_steps + (is_iterate & ~is_start).astype(jnp.int32),
+        num_steps=before.num_steps + (is_iterate & ~is_start & ~is_drawn).astype(jnp.int32),
         info=info_of(rule, method),
     )
     outcome = choose(before.is_running, after, before)
@@ -186,7 +190,7 @@ def advance_run(task: Task, run: Run) -> Run:
     request = jnp.where(outcome.is_running, reply.weights, outcome.weights)
     if run.draws is None:
         return Run(request, cost, method, watch, None, outcome)
-    draws = run.draws._replace(is_waiting=reply.restart)
+    draws = run.draws._replace(is_waiting=reply.restart, is_next=jnp.bool_(False))
     return choose(run.draws.is_waiting, run, Run(request, cost, method, watch, draws, outcome))
 
 
@@ -200,7 +204,7 @@ def supply_start(task: Task, run: Run, trial: jax.Array) -> Run:
     weights, method = task.draw(trial, run.draws.number), run.method
     if restarted := getattr(with_dtype(task.rule, weights.dtype), "restarted", None):
         method = restarted(method, weights, task.objective.space)
-    draws = Draws(run.draws.number + 1, jnp.bool_(False))
+    draws = Draws(run.draws.number + 1, is_waiting=jnp.bool_(False), is_next=jnp.bool_(True))
     supplied = run._replace(request=weights, method=method, draws=draws)
     return choose(run.draws.is_waiting, supplied, run)
 

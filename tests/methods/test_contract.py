@@ -15,6 +15,7 @@ import pytest
 from flax import nnx
 
 import nmjax
+from nmjax.methods.protocol import without_restarts
 from tests.helpers import bowl, optax_step, recording, train
 
 # Each entry is a factory and its keyword arguments.
@@ -294,7 +295,7 @@ def test_a_missing_argument_shows_the_right_call(opt, missing):
     params = jnp.zeros(2)
     arguments = {"value": bowl(params), "grad": params, "value_fn": bowl}
     del arguments[missing]
-    rule = getattr(opt.rule, "without_restarts", opt.rule)
+    rule = without_restarts(opt.rule)
     if not isinstance(rule, nmjax.methods.LineRule):  # with no search, nothing is missed
         updates, _ = opt.update(jax.grad(bowl)(params), opt.init(params), params, **arguments)
         assert bowl(params + updates) < bowl(params)

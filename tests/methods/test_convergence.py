@@ -69,3 +69,21 @@ def test_the_tip_of_a_cone_is_a_minimum():
     trials = nmjax.run_trials(problem, nmjax.conjugate_gradient(), trials=10)
     assert trials.success.all()
     np.testing.assert_allclose(trials.params, 1, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("method", "gtol"),
+    [(optax.adam(0.05), 1e-2), (optax.sign_sgd(0.01), None)],
+    ids=["adam", "sign"],
+)
+def test_a_method_with_steps_of_a_fixed_length_can_converge(method, gtol):
+    def loss(w):
+        return jnp.sum(jnp.linspace(1, 30, 10) * (w - 1) ** 2)
+
+    assert nmjax.minimize(loss, jnp.zeros(10), method, gtol=gtol, max_evals=200).success
+
+
+@pytest.mark.usefixtures("x64")
+def test_a_quasi_newton_method_is_left_to_finish_its_valley():
+    problem = nmjax.problems.mgh("powell_badly_scaled")
+    assert nmjax.minimize(problem.loss, problem.start).value < 1e-12

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import nmjax
-from experiments.default_method import held_out
 from experiments.default_method.ablation import variant
 from experiments.default_method.local import is_solved
 from experiments.default_method.race import PAPERS, cost_at_best_cut_off
@@ -26,7 +25,19 @@ def test_every_start_succeeds_and_sooner_than_under_optax(name):
 
 
 def test_a_physics_informed_network_is_left_to_finish():
-    assert nmjax.run_trials(held_out.oscillator(), trials=8).success.all()
+    """Poisson's equation for sin(2 pi x), which is learnt slowly, and only after a plateau."""
+    x = jnp.linspace(-1, 1, 40)
+
+    def loss(params):
+        def u(x):
+            return nmjax.mlp.forward(params, x.reshape(1, 1))[0, 0]
+
+        bend = jax.vmap(jax.grad(jax.grad(u)))(x) / (2 * np.pi) ** 2
+        return jnp.mean((bend + jnp.sin(2 * np.pi * x)) ** 2) + u(x[0]) ** 2 + u(x[-1]) ** 2
+
+    init = nmjax.mlp_problem(x, x, 12, init="uniform").init
+    problem = nmjax.Problem(loss, init, goal=1e-4, max_evals=3000)
+    assert nmjax.run_trials(problem, trials=8).success.all()
 
 
 @SIZES

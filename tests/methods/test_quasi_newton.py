@@ -131,6 +131,8 @@ class TestCap:
 
     def test_replaces_an_earlier_cap(self):
         assert nmjax.with_step_cap(nmjax.bfgs(), 2.0) == nmjax.bfgs(max_step=2.0)
+        assert nmjax.with_step_cap(nmjax.default(), 2.0) != nmjax.default()
+        assert nmjax.with_step_cap(nmjax.default(), 0.5) == nmjax.default()
 
 
 @pytest.mark.parametrize("method", [nmjax.bfgs(), nmjax.lbfgs()], ids=["bfgs", "lbfgs"])

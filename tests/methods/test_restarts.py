@@ -121,3 +121,14 @@ def test_what_cannot_be_restarted_is_refused():
         nmjax.with_restarts(nmjax.bfgs()).init(jnp.zeros(2))
     with pytest.raises(ValueError, match="must draw from its key"):
         nmjax.minimize(wells, jnp.ones(1), goal=0.0, init=lambda key: jnp.ones(1), key=0)
+
+
+def test_a_drawn_start_is_not_a_step():
+    result = nmjax.minimize(lambda w: 0 * w[0], jnp.ones(1), goal=-1, max_evals=9, init=draw, key=0)
+    assert (result.num_evals, result.num_steps) == (9, 0)
+
+
+def test_a_global_method_descends_with_the_defaults_local_part():
+    method = nmjax.snyman_fatti(local=nmjax.default())
+    result = nmjax.minimize(wells, jnp.array([-1.2]), method, goal=1e-6, init=draw, key=0)
+    assert result.success

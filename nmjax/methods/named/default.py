@@ -1,17 +1,17 @@
-"""The method to use when you have no reason to choose another, and restarts for any method."""
+"""The method to use when you have no reason to choose another."""
 
 from typing import NamedTuple
 
 import jax
 import optax
 
-from nmjax import checks
 from nmjax.methods.bfgs import Bfgs
 from nmjax.methods.lbfgs import Lbfgs
 from nmjax.methods.line_rule import LineRule
 from nmjax.methods.method import Method, rule_of
-from nmjax.methods.named.quasi_newton import MAX_STEP, quasi_newton
-from nmjax.methods.protocol import Direction, Evaluation, Secant, State, stops_itself
+from nmjax.methods.named.quasi_newton import quasi_newton
+from nmjax.methods.named.safeguards import MAX_STEP
+from nmjax.methods.protocol import Direction, Evaluation, Rule, Secant, State
 from nmjax.methods.restarts import Restarts
 from nmjax.space import Space
 
@@ -38,38 +38,20 @@ def default(*, store_grad: bool = False) -> Method:
     return Method.of(Default(local.rule))
 
 
-def with_restarts(method: optax.GradientTransformation, *, patience: float = 1.0) -> Method:
-    """Start again from a new draw when a run is stuck above its goal, within the same budget.
-
-    A descent is stuck if its method halts, or if it has not closed 5% of the gap to the goal in
-    5 + sqrt(weights) evaluations and 5% of its age. Each restart asks for less and waits longer.
-    The result is the best point of all the descents.
-
-    It needs a goal and a way to draw starts: a problem's `init`, or the `init` and `key` of
-    `minimize`. Without them it is `method` itself. With them, `gtol` plays no part.
-
-    Args:
-        method: a local method of ours, or any Optax optimiser.
-        patience: multiplies the wait. Methods that are slower than `bfgs` may do better with more.
-
-    Example:
-        >>> import nmjax, optax
-        >>> methods = {"once": nmjax.scg(), "restarted": nmjax.with_restarts(nmjax.scg())}
-        >>> nmjax.compare(nmjax.problems.xor(), methods, trials=500).winner
-        'restarted'
-    """
-    rule = rule_of(method)
-    local = getattr(rule, "without_restarts", rule)
-    if stops_itself(local):
-        raise ValueError("`method` must be a local one. A global method explores by itself.")
-    return Method.of(Restarts(local, checks.real_number("patience", patience, above=0)))
+def rule_or_default(method: optax.GradientTransformation | None) -> Rule:
+    """Read the `method` argument of the drivers."""
+    return rule_of(default() if method is None else method)
 
 
 class BySize(NamedTuple):
-    """One direction for few weights, and another for many."""
+    """One quasi-Newton direction for few weights, and another for many."""
 
     few: Direction
     many: Direction
+
+    @property
+    def knows_curvature(self) -> bool:
+        return True
 
     def _for(self, weights: jax.Array) -> Direction:
         return self.few if len(weights) <= _MOST_DENSE_WEIGHTS else self.many

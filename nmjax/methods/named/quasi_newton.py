@@ -1,4 +1,4 @@
-"""BFGS and L-BFGS, damped and capped for training networks, and the cap for any other method."""
+"""BFGS and L-BFGS, damped and capped for training networks."""
 
 from typing import Any
 
@@ -6,15 +6,13 @@ import jax
 
 from nmjax import checks
 from nmjax.methods.bfgs import Bfgs
-from nmjax.methods.cap import CappedSearch
 from nmjax.methods.cubic import CubicSearch
 from nmjax.methods.damping import DAMPING
 from nmjax.methods.lbfgs import MEMORY, Lbfgs
 from nmjax.methods.line_rule import LineRule
-from nmjax.methods.method import Method, rule_of
+from nmjax.methods.method import Method
+from nmjax.methods.named.safeguards import MAX_STEP, with_step_cap
 from nmjax.methods.protocol import Direction
-
-MAX_STEP = 0.5
 
 
 def bfgs(
@@ -99,35 +97,6 @@ def lbfgs(
         checks.flag("precondition", precondition),
     )
     return quasi_newton(direction, max_step, store_grad)
-
-
-def with_step_cap(method: Method, max_step: float = MAX_STEP) -> Method:
-    """Shorten each step that a method tries first, so that no weight moves by much of its size.
-
-    Many runs that get stuck have saturated their units in one long step. The cap grows while the
-    loss proves straight, so a far minimum is still reached.
-
-    Args:
-        method: one of ours that has a search, such as `nmbbp()` or `nonmonotone(optax.sgd(1.0))`.
-            A search that lengthens steps, as `wolfe` does, may go on beyond the cap.
-        max_step: as a fraction of each weight's size. That is 1, or a quarter of the weight if that
-            is more, or less if the start shows the weight to be small by nature.
-
-    Example:
-        >>> import nmjax
-        >>> methods = {"plain": nmjax.nmbbp(), "capped": nmjax.with_step_cap(nmjax.nmbbp())}
-        >>> nmjax.compare(nmjax.problems.xor(), methods, trials=500).winner
-        'capped'
-    """
-    rule = rule_of(method)
-    if not isinstance(rule, LineRule):
-        raise TypeError(
-            "`method` must have one of nmjax's searches. Give an Optax optimiser one with "
-            "`nmjax.nonmonotone(optimiser)`, and put `with_restarts` outside the cap."
-        )
-    search = rule.search.search if isinstance(rule.search, CappedSearch) else rule.search
-    capped = CappedSearch(search, checks.real_number("max_step", max_step, above=0))
-    return Method.of(rule._replace(search=capped))
 
 
 def quasi_newton(direction: Direction, max_step: float | None, store_grad: bool) -> Method:

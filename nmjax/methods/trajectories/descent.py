@@ -9,7 +9,16 @@ from nmjax.methods import convergence
 from nmjax.methods.foreign import searched_points
 from nmjax.methods.method import rule_of
 from nmjax.methods.named.conjugate import conjugate_gradient
-from nmjax.methods.protocol import Evaluation, Reply, Rule, State, choose, penalty_of, stops_itself
+from nmjax.methods.protocol import (
+    Evaluation,
+    Reply,
+    Rule,
+    State,
+    choose,
+    penalty_of,
+    stops_itself,
+    without_restarts,
+)
 from nmjax.space import Space
 from nmjax.status import Status, first_that_holds
 
@@ -77,7 +86,7 @@ class Descent(NamedTuple):
 
 def make_descent(local: Any) -> Descent:
     """Read the `local` argument of the global methods."""
-    rule = rule_of(conjugate_gradient() if local is None else local, "local")
+    rule = without_restarts(rule_of(conjugate_gradient() if local is None else local, "local"))
     if stops_itself(rule) or penalty_of(rule) is not None:
         raise ValueError("`local` must descend to a minimum of the loss, as `nmjax.scg()` does.")
     return Descent(rule)

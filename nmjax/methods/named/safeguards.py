@@ -1,0 +1,70 @@
+"""Wrappers that keep any method out of trouble: a cap on its step, and restarts."""
+
+import optax
+
+from nmjax import checks
+from nmjax.methods.cap import CappedSearch
+from nmjax.methods.line_rule import LineRule
+from nmjax.methods.method import Method, rule_of
+from nmjax.methods.protocol import stops_itself, without_restarts
+from nmjax.methods.restarts import Restarts
+
+MAX_STEP = 0.5
+
+
+def with_step_cap(method: Method, max_step: float = MAX_STEP) -> Method:
+    """Shorten each step that a method tries first, so that no weight moves by much of its size.
+
+    Many runs that get stuck have saturated their units in one long step. The cap grows while the
+    loss proves straight, so a far minimum is still reached.
+
+    Args:
+        method: one of ours that has a search, such as `nmbbp()` or `nonmonotone(optax.sgd(1.0))`.
+            A search that lengthens steps, as `wolfe` does, may go on beyond the cap. If it has a
+            cap already, this one replaces it.
+        max_step: as a fraction of each weight's size. That is 1, or a quarter of the weight if that
+            is more, or less if the start shows the weight to be small by nature.
+
+    Example:
+        >>> import nmjax
+        >>> methods = {"plain": nmjax.nmbbp(), "capped": nmjax.with_step_cap(nmjax.nmbbp())}
+        >>> nmjax.compare(nmjax.problems.xor(), methods, trials=500).winner
+        'capped'
+    """
+    rule = rule_of(method)
+    if isinstance(rule, Restarts):
+        return Method.of(rule._replace(local=with_step_cap(Method.of(rule.local), max_step).rule))
+    if not isinstance(rule, LineRule):
+        raise TypeError(
+            "`method` must have one of nmjax's searches. Give an Optax optimiser one with "
+            "`nmjax.nonmonotone(optimiser)`."
+        )
+    search = rule.search.search if isinstance(rule.search, CappedSearch) else rule.search
+    capped = CappedSearch(search, checks.real_number("max_step", max_step, above=0))
+    return Method.of(rule._replace(search=capped))
+
+
+def with_restarts(method: optax.GradientTransformation, *, patience: float = 1.0) -> Method:
+    """Start again from a new draw when a run is stuck above its goal, within the same budget.
+
+    A descent is stuck if its method halts, or if it has not closed 5% of the gap to the goal in
+    5 + sqrt(weights) evaluations and 5% of its age. Each restart asks for less and waits longer.
+    The result is the best point of all the descents.
+
+    It needs a goal and a way to draw starts: a problem's `init`, or the `init` and `key` of
+    `minimize`. Without them it is `method` itself. With them, `gtol` plays no part.
+
+    Args:
+        method: a local method of ours, or any Optax optimiser.
+        patience: multiplies the wait. Methods that are slower than `bfgs` may do better with more.
+
+    Example:
+        >>> import nmjax, optax
+        >>> methods = {"once": nmjax.scg(), "restarted": nmjax.with_restarts(nmjax.scg())}
+        >>> nmjax.compare(nmjax.problems.xor(), methods, trials=500).winner
+        'restarted'
+    """
+    local = without_restarts(rule_of(method))
+    if stops_itself(local):
+        raise ValueError("`method` must be a local one. A global method explores by itself.")
+    return Method.of(Restarts(local, checks.real_number("patience", patience, above=0)))
