@@ -14,6 +14,7 @@ from nmjax.space import Space
 MAX_WEIGHTS = 2**14  # H then takes a gigabyte or two
 # Of all of H in one step. Faster, and it amplifies rounding errors in directions not yet explored.
 _MOST_GROWTH = 1.3
+_RECALL = 0.7
 
 
 class BfgsState(NamedTuple):
@@ -24,6 +25,8 @@ class BfgsState(NamedTuple):
     """-H g."""
     slope: jax.Array
     """<g, -H g>."""
+    stiffness: jax.Array
+    """The recent maximum of y² / <s, y>, a lower bound on the diagonal of the Hessian."""
     is_guess: jax.Array
     """Whether H has yet to learn from a step."""
 
@@ -53,7 +56,9 @@ class Bfgs(NamedTuple):
             )
         zero = jnp.zeros((), weights.dtype)
         matrix = jnp.zeros((size, size), weights.dtype)
-        return BfgsState(matrix, jnp.zeros_like(weights), zero, jnp.bool_(True))
+        return BfgsState(
+            matrix, jnp.zeros_like(weights), zero, jnp.zeros_like(weights), jnp.bool_(True)
+        )
 
     def propose(
         self, state: BfgsState, here: Evaluation, last: Secant
@@ -73,12 +78,17 @@ class Bfgs(NamedTuple):
         updated = tau * state.inverse_hessian + s[:, None] * u[None] + hy[:, None] * v[None]
         proposal = -(tau * hg + jnp.sum(s * g) * u + jnp.sum(hy * g) * v)
 
-        # At the start, or if rounding has spoilt H, guess that each weight should move by its size.
-        goes_on = pair.is_usable & (overshoot > 0) & jnp.isfinite(overshoot)
+        # At the start, guess that each weight should move by its size. Guess again if rounding has
+        # spoilt H or swallowed the step, but spare the weights that are now known to be stiff.
+        ulps = jnp.finfo(s.dtype).eps * jnp.abs(here.weights)
+        has_moved = jnp.max(jnp.abs(s) - 2 * ulps) > 0
+        goes_on = pair.is_usable & has_moved & (overshoot > 0) & jnp.isfinite(overshoot)
+        shown = last.grad_change / pair.curvature * last.grad_change
+        stiffness = jnp.maximum(_RECALL * state.stiffness, jnp.where(pair.is_usable, shown, 0))
         sizes = sizes_at(here.weights, g)
-        guess = sizes * (sizes / jnp.max(jnp.abs(g) * sizes))
+        guess = jnp.minimum(sizes * (sizes / jnp.max(jnp.abs(g) * sizes)), 1 / stiffness)
         guess = jnp.where(jnp.isfinite(guess), guess, 0)
         diagonal = jnp.where(jnp.eye(len(g), dtype=bool), guess[None], 0)
         proposal = jnp.where(goes_on, proposal, -guess * g)
         matrix = jnp.where(goes_on, updated, diagonal)
-        return BfgsState(matrix, proposal, jnp.sum(g * proposal), ~goes_on), proposal
+        return BfgsState(matrix, proposal, jnp.sum(g * proposal), stiffness, ~goes_on), proposal

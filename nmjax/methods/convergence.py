@@ -51,6 +51,7 @@ class Iterate(NamedTuple):
     curvature: Curvature
     lowest: jax.Array
     """The lowest loss so far."""
+    highest: jax.Array
     flattest: jax.Array
     """The least 1-norm of the gradient since the loss last changed by more than rounding."""
     dithers: jax.Array
@@ -63,6 +64,7 @@ class Request(NamedTuple):
     weights: jax.Array
     cost: jax.Array
     status: jax.Array
+    knows_curvature: jax.Array
 
 
 class Watch(NamedTuple):
@@ -83,8 +85,9 @@ class Watch(NamedTuple):
 def start_watch(weights: jax.Array) -> Watch:
     """The state before the start has been evaluated."""
     zeros, inf, zero = jnp.zeros_like(weights), jnp.full((), jnp.inf, weights.dtype), jnp.int32(0)
-    last = Iterate(weights, inf, zeros, Curvature(zeros, jnp.zeros_like(inf)), inf, inf, zero)
-    return Watch(least_sizes(weights), last, jnp.bool_(False), Request(weights, zero, zero))
+    last = Iterate(weights, inf, zeros, Curvature(zeros, jnp.zeros_like(inf)), inf, -inf, inf, zero)
+    no = jnp.bool_(False)
+    return Watch(least_sizes(weights), last, no, Request(weights, zero, zero, no))
 
 
 def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply, jax.Array]:
@@ -114,6 +117,7 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
     is_spent = has_stalled | (last.dithers >= _DITHERS_TO_HALT)
     gtol = seen.gtol * jnp.where(is_spent, _LENIENCE, 1)
     sizes, slopes = watch.sizes(last.weights), jnp.abs(last.grad)
+    gtol *= jnp.where(reply.knows_curvature, _tightening(last, reply, sizes, gtol), 1)
     is_level = jnp.max(slopes - gtol * last.curvature.by_entry) <= 0
     is_level &= is_spent | watch.is_probing | (is_iterate & _is_settled(seen, reply, sizes))
     incline, widest = jnp.sum(slopes * sizes), _LENIENCE * seen.gtol
@@ -133,10 +137,19 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
         (is_level & watch.is_probing, Status.STALLED),
         (True, reply.status),
     )
-    request = Request(reply.weights, jnp.asarray(reply.cost, jnp.int32), status)
+    request = Request(
+        reply.weights,
+        jnp.asarray(reply.cost, jnp.int32),
+        status,
+        jnp.asarray(reply.knows_curvature),
+    )
     # Downhill, since a wall on the other side says nothing of where the minimum is.
     probe = last.weights - reach * jnp.sign(last.grad) * sizes
-    chosen = choose(probes, Request(probe, jnp.int32(1), jnp.int32(Status.RUNNING)), request)
+    chosen = choose(
+        probes,
+        request._replace(weights=probe, cost=jnp.int32(1), status=jnp.int32(Status.RUNNING)),
+        request,
+    )
     watch = Watch(watch.least_sizes, last, probes, request)
     return watch, reply._replace(**chosen._asdict()), has_strayed
 
@@ -164,10 +177,28 @@ def _learn(watch: Watch, seen: Evaluation, is_iterate: jax.Array, reach: jax.Arr
         grad=seen.grad,
         curvature=jax.tree.map(lambda part: jnp.where(distance <= _NEARBY, part, 0), curvature),
         lowest=jnp.minimum(seen.value, before.lowest),
+        highest=jnp.maximum(seen.value, before.highest),
         flattest=jnp.where(is_idle, jnp.minimum(steepness, before.flattest), steepness),
         dithers=jnp.where(is_idle & (steepness >= before.flattest), before.dithers + 1, 0),
     )
     return choose(is_iterate, moved, before._replace(curvature=curvature))
+
+
+def _tightening(last: Iterate, reply: Reply, sizes: jax.Array, gtol: jax.Array) -> jax.Array:
+    """A factor for `gtol` that measures the stiff weights against themselves, not their sizes.
+
+    A slope of 1e-6 that began at 1 hides the gradient of every other weight. A method that learns
+    the curvature will find those out, given time. But a weight on its way to zero has no size of
+    its own, so the factor is 1 if the loss is running out, or has next to nothing left to gain.
+    """
+    stiffness = last.curvature.by_entry
+    share = jnp.sum(stiffness * jnp.abs(last.weights)) / jnp.sum(stiffness * sizes)
+    promise = jnp.sum(last.grad * (last.weights - reply.weights)) / last.value
+    is_running_out = reply.is_iterate & (last.dithers == 0) & (promise > 0.1) & (promise < 10)
+    is_running_out &= last.value < 1e-6 * last.highest
+    has_run_out = jnp.abs(last.value) <= gtol * jnp.sum(jnp.abs(last.grad * last.weights))
+    has_little_left = jnp.sum(jnp.abs(last.grad) * sizes) < 0.01 * jnp.abs(last.value)
+    return jnp.where(is_running_out | has_run_out | has_little_left, 1, jnp.fmin(share, 1))
 
 
 def _is_settled(seen: Evaluation, reply: Reply, sizes: jax.Array) -> jax.Array:

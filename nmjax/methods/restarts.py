@@ -11,6 +11,7 @@ from nmjax.space import PyTree, Space
 from nmjax.status import Status, first_that_holds
 
 _HEADWAY = 0.05  # of the gap to the goal
+_FEW_WEIGHTS = 32  # with more, a slow descent is ever less likely to be bettered by the next
 # The extra wait, for each evaluation of a descent's age. As it is no less than `_HEADWAY`, a gap
 # that closes at a constant rate, or as 1 / t, is never stuck, however slow that is.
 _WAIT_PER_AGE = 0.05
@@ -87,13 +88,14 @@ class Restarts(NamedTuple):
         gap = jnp.abs(progress.mark - (0 if seen.goal is None else seen.goal))
         # A goal that is far out of reach must not make every descent look stuck.
         gap = jnp.minimum(gap, (progress.first - progress.mark) / 2)
-        has_advanced = is_iterate & (progress.mark - seen.value > _HEADWAY / descents * gap)
+        headway = _HEADWAY * min(1, _FEW_WEIGHTS / len(seen.weights)) / descents * gap
+        has_advanced = is_iterate & (progress.mark - seen.value > headway)
         marked = Progress(
             progress.age, jnp.where(is_start, seen.value, progress.first), seen.value, progress.age
         )
         progress = choose(is_start | has_advanced, marked, progress)
 
-        # With more weights, curvature takes longer to learn, and true local minima are rarer.
+        # With more weights, the curvature takes longer to learn.
         wait = 5 + len(seen.weights) ** 0.5 + _WAIT_PER_AGE * progress.age_at_mark
         wait *= self.patience * jnp.sqrt(jnp.sqrt(descents))
         is_broken = is_iterate & jnp.isnan(seen.value)

@@ -13,7 +13,7 @@ Linear = Callable[[jax.Array], jax.Array]
 _BATCH = 128  # products at a time: each holds its own copy of every intermediate array
 _COPIES = 4  # of the Jacobian and of arrays as large, while a step is computed
 # What JAX raises for an operation that it cannot push forward, transpose or batch.
-_UNSUPPORTED = (TypeError, ValueError, NotImplementedError, AssertionError)
+_UNSUPPORTED = (TypeError, ValueError, RuntimeError, AssertionError)
 
 
 def jacobian_columns(push: Linear, weights: jax.Array, residuals: jax.Array) -> jax.Array:

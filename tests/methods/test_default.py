@@ -116,3 +116,17 @@ def test_hard_classics_are_solved_with_no_goal(name):
 def test_the_best_cut_off_is_found():
     counts, success = np.array([10, 10, 100, 1000]), np.array([True, True, True, False])
     assert cost_at_best_cut_off(SimpleNamespace(num_evals=counts, success=success)) == 20
+
+
+@pytest.mark.parametrize("span", [1e4, 1e6, 1e8])
+def test_a_line_in_raw_units_is_fitted_from_starts_that_hide_its_scale(span):
+    t = jnp.linspace(0, span, 50)
+
+    def solve(start):
+        return nmjax.minimize(
+            lambda w, t: jnp.mean((w[0] * t + w[1] - (2 * t / t[-1] + 1)) ** 2), start, args=(t,)
+        )
+
+    results = jax.vmap(solve)(jnp.array([[0.0, 0.0], [1.0, -3.0]]))
+    assert results.success.all()
+    np.testing.assert_allclose(results.params * np.array([span, 1]), [[2, 1]] * 2, rtol=1e-3)

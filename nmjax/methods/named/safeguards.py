@@ -36,7 +36,7 @@ def with_step_cap(method: Method, max_step: float = MAX_STEP) -> Method:
         return Method.of(rule._replace(local=with_step_cap(Method.of(rule.local), max_step).rule))
     if not isinstance(rule, LineRule):
         raise TypeError(
-            "`method` must have one of nmjax's searches. Give an Optax optimiser one with "
+            "`method` must have one of nmjax's searches. An Optax optimiser gets one from "
             "`nmjax.nonmonotone(optimiser)`."
         )
     search = rule.search.search if isinstance(rule.search, CappedSearch) else rule.search
@@ -48,8 +48,8 @@ def with_restarts(method: optax.GradientTransformation, *, patience: float = 1.0
     """Start again from a new draw when a run is stuck above its goal, within the same budget.
 
     A descent is stuck if its method halts, or if it has not closed 5% of the gap to the goal in
-    5 + sqrt(weights) evaluations and 5% of its age. Each restart asks for less and waits longer.
-    The result is the best point of all the descents.
+    5 + sqrt(weights) evaluations and 5% of its age. Beyond 32 weights it need close less, and each
+    restart asks for less and waits longer. The result is the best point of all the descents.
 
     It needs a goal and a way to draw starts: a problem's `init`, or the `init` and `key` of
     `minimize`. Without them it is `method` itself. With them, `gtol` plays no part.
