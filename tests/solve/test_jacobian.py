@@ -35,6 +35,9 @@ SINES = {
     "forward only": lambda x: in_a_loop(jnp.sin, x),
     "custom_vjp": sine_whose_backward_pass_is(jnp.multiply),
     "backward loop": sine_whose_backward_pass_is(lambda s, g: in_a_loop(lambda g: s * g, g)),
+    "backward clipping": sine_whose_backward_pass_is(
+        lambda s, g: s * g / jnp.maximum(1, jnp.linalg.norm(g) / 1e6)
+    ),
     "backward callback": sine_whose_backward_pass_is(
         lambda s, g: jax.pure_callback(np.multiply, jax.ShapeDtypeStruct(g.shape, g.dtype), s, g)
     ),
