@@ -18,6 +18,19 @@ def pytest_configure(config):
         os.environ["XLA_FLAGS"] = flags if ran.returncode == 0 else ""
 
 
+@pytest.fixture(autouse=True, scope="module")
+def compile_quickly(request):
+    """The tests of single methods and runs compile many programs, and run each for a moment."""
+    is_brief = request.path.parent.name in ("methods", "solve", "mlp") and (
+        request.path.stem not in ("test_global", "test_default", "test_branin")
+    )
+    jax.config.update("jax_disable_most_optimizations", is_brief)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    if is_brief:
+        jax.clear_caches()
+
+
 @pytest.fixture(autouse=True)
 def skip_in_place_of_downloading(monkeypatch):
     """A test that lacks a data file is skipped. Only the tests' own server may be asked for one."""

@@ -84,7 +84,8 @@ class Bfgs(NamedTuple):
         has_moved = jnp.max(jnp.abs(s) - 2 * ulps) > 0
         goes_on = pair.is_usable & has_moved & (overshoot > 0) & jnp.isfinite(overshoot)
         shown = last.grad_change / pair.curvature * last.grad_change
-        stiffness = jnp.maximum(_RECALL * state.stiffness, jnp.where(pair.is_usable, shown, 0))
+        shown = jnp.where(pair.is_usable & jnp.isfinite(shown), shown, 0)
+        stiffness = jnp.maximum(_RECALL * state.stiffness, shown)
         sizes = sizes_at(here.weights, g)
         guess = jnp.minimum(sizes * (sizes / jnp.max(jnp.abs(g) * sizes)), 1 / stiffness)
         guess = jnp.where(jnp.isfinite(guess), guess, 0)

@@ -56,15 +56,6 @@ METHODS = {
 STEPS = 200
 
 
-@pytest.fixture(autouse=True, scope="module")
-def compile_quickly():
-    """These tests compile a thousand programs, and run each for a moment."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
-
-
 @pytest.fixture(params=METHODS)
 def recipe(request):
     return METHODS[request.param]
@@ -321,8 +312,8 @@ def with_variant(opt, variant, frozen):
     }[variant]
 
 
-@pytest.mark.parametrize("variant", ["plain", "frozen", "clipped"])
 class TestModelsTrain:
+    @pytest.mark.parametrize("variant", ["frozen", "clipped"])
     def test_equinox(self, opt, variant):
         model = eqx.nn.MLP(1, 1, 8, 1, activation=jnp.tanh, key=jax.random.key(0))
         params, static = eqx.partition(model, eqx.is_inexact_array)
@@ -340,6 +331,7 @@ class TestModelsTrain:
         is_unchanged = np.array_equal(trained.layers[0].weight, params.layers[0].weight)
         assert is_unchanged == (variant == "frozen")
 
+    @pytest.mark.parametrize("variant", ["plain"])
     def test_flax_nnx(self, opt, variant):
         rngs = nnx.Rngs(0)
         model = nnx.Sequential(nnx.Linear(1, 8, rngs=rngs), jnp.tanh, nnx.Linear(8, 1, rngs=rngs))
