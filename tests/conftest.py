@@ -20,8 +20,8 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True, scope="module")
 def compile_quickly(request):
-    """The tests of single methods and runs compile many programs, and run each for a moment."""
-    is_brief = request.path.parent.name in ("methods", "solve", "mlp") and (
+    """The tests of single methods compile many programs, and run each for a moment."""
+    is_brief = request.path.parent.name == "methods" and (
         request.path.stem not in ("test_global", "test_default", "test_branin")
     )
     jax.config.update("jax_disable_most_optimizations", is_brief)

@@ -122,9 +122,14 @@ def test_is_compared_by_value(recipe, method):
         assert pickle.loads(pickle.dumps(method)) == method
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.usefixtures("x64", "strict")
 class TestNestedPytreesKeepTheirDtypes:
+    """In 64-bit mode, float32 is what gets promoted. The other tests run each driver in float64."""
+
+    @pytest.fixture
+    def dtype(self):
+        return np.float32
+
     def test_update(self, opt, dtype):
         params = nested(dtype)
         state = opt.init(params)
@@ -136,6 +141,7 @@ class TestNestedPytreesKeepTheirDtypes:
         }
         assert_at_minimum(train(opt, nested_bowl, params, STEPS))
 
+    @pytest.mark.parametrize("dtype", [np.float32, np.float64])
     def test_minimize(self, method, dtype):
         result = nmjax.minimize(nested_bowl, nested(dtype), method, goal=1e-6)
         chex.assert_trees_all_equal_shapes_and_dtypes(result.params, nested(dtype))
