@@ -21,7 +21,7 @@ import pandas as pd
 
 import nmjax
 from experiments.textbook import textbook_nmbbp
-from experiments.timing import measure
+from experiments.speed.timing import measure
 
 PROBLEMS = {
     "parity": nmjax.problems.parity,

@@ -15,8 +15,8 @@ import optax
 import pandas as pd
 
 import nmjax
-from experiments.interface_speed import BUDGET, network, optax_update, valley
-from experiments.timing import measure
+from experiments.speed.interfaces import BUDGET, network, optax_update, valley
+from experiments.speed.timing import measure
 
 # One of each kind: the rest differ from these in their settings alone.
 METHODS = {

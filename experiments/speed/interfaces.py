@@ -17,7 +17,7 @@ import optax
 import pandas as pd
 
 import nmjax
-from experiments.timing import measure
+from experiments.speed.timing import measure
 
 BUDGET = 100
 
