@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 
 import nmjax
-from experiments.textbook import textbook_nmbbp
 from experiments.speed.timing import measure
+from experiments.textbook import textbook_nmbbp
 
 PROBLEMS = {
     "parity": nmjax.problems.parity,

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -19,6 +21,8 @@ class Space:
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
     dtypes: tuple[np.dtype, ...]
+    by_columns: bool = dataclasses.field(default=False, kw_only=True)
+    """Whether matrices are stored column by column, for a loss that would transpose them."""
 
     @property
     def size(self) -> int:
@@ -38,18 +42,29 @@ class Space:
     def ravel(self, params: PyTree) -> jax.Array:
         """Join the leaves into one vector."""
         leaves = self.structure.flatten_up_to(params)
-        return jnp.concatenate([jnp.asarray(leaf, self.dtype).ravel() for leaf in leaves])
+        return self.join([jnp.asarray(leaf, self.dtype) for leaf in leaves], jnp)
+
+    def join(self, leaves: Sequence[Any], xp: ModuleType) -> Any:
+        """Join NumPy or JAX leaves along a last axis. Any leading axes stay."""
+        rows = []
+        for leaf, shape in zip(leaves, self.shapes, strict=True):
+            stored = leaf.mT if self._is_turned(shape) else leaf
+            rows.append(stored.reshape(*leaf.shape[: leaf.ndim - len(shape)], math.prod(shape)))
+        return xp.concatenate(rows, axis=-1)
 
     def unravel(self, weights: Any) -> PyTree:
         """Split the last axis of a JAX or NumPy array into leaves of their own dtypes."""
         leaves, start = [], 0
         for shape, dtype in zip(self.shapes, self.dtypes, strict=True):
             stop = start + math.prod(shape)
-            leaves.append(
-                weights[..., start:stop].reshape(weights.shape[:-1] + shape).astype(dtype)
-            )
+            order = -1 if self._is_turned(shape) else 1
+            stored = weights[..., start:stop].reshape(weights.shape[:-1] + shape[::order])
+            leaves.append((stored.mT if order < 0 else stored).astype(dtype))
             start = stop
         return self.structure.unflatten(leaves)
+
+    def _is_turned(self, shape: tuple[int, ...]) -> bool:
+        return self.by_columns and len(shape) == 2
 
 
 def space_of(params: PyTree, name: str = "params") -> Space:

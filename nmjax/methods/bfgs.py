@@ -67,8 +67,8 @@ class Bfgs(NamedTuple):
         pair = damp(last, g, state.slope, self.damping)
         # H is read just once for products: H y and the next proposal both follow from H g.
         hg = product(g, state.inverse_hessian)
-        hy = pair.trust * hg + (pair.trust + (1 - pair.trust) * pair.fraction) * state.proposal
-        overshoot = jnp.sum(pair.grad_change * hy) / pair.curvature
+        hy = (pair.y_share + pair.grad_share) * hg + pair.y_share * state.proposal
+        overshoot = jnp.sum(pair.grad_change(last, g) * hy) / pair.curvature
         growth = jnp.clip(pair.expected_curvature / pair.curvature, 1, _MOST_GROWTH)
         tau = jnp.where(state.is_guess, BOLDNESS / overshoot, growth if self.self_scaling else 1)
 
@@ -86,10 +86,15 @@ class Bfgs(NamedTuple):
         shown = last.grad_change / pair.curvature * last.grad_change
         shown = jnp.where(pair.is_usable & jnp.isfinite(shown), shown, 0)
         stiffness = jnp.maximum(_RECALL * state.stiffness, shown)
-        sizes = sizes_at(here.weights, g)
-        guess = jnp.minimum(sizes * (sizes / jnp.max(jnp.abs(g) * sizes)), 1 / stiffness)
-        guess = jnp.where(jnp.isfinite(guess), guess, 0)
+        guess = _guess(here, stiffness)
         diagonal = jnp.where(jnp.eye(len(g), dtype=bool), guess[None], 0)
         proposal = jnp.where(goes_on, proposal, -guess * g)
         matrix = jnp.where(goes_on, updated, diagonal)
         return BfgsState(matrix, proposal, jnp.sum(g * proposal), stiffness, ~goes_on), proposal
+
+
+def _guess(here: Evaluation, stiffness: jax.Array) -> jax.Array:
+    """A diagonal for H."""
+    sizes = sizes_at(here.weights, here.grad)
+    guess = jnp.minimum(sizes * (sizes / jnp.max(jnp.abs(here.grad) * sizes)), 1 / stiffness)
+    return jnp.where(jnp.isfinite(guess), guess, 0)

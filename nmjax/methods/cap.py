@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from nmjax.methods.protocol import Evaluation, Line, Search, Secant, State, Verdict
-from nmjax.methods.sizes import LEEWAY, relative_length, sizes_at
+from nmjax.methods.sizes import LEEWAY, grown, relative_length, sizes_at
 
 # A step over which the gradient changed by less than this fraction could have been longer.
 _STRAIGHT = 0.4
@@ -48,7 +48,8 @@ class CappedSearch(NamedTuple):
         cap = jnp.where(state.was_capped & (bend < 0), 2 * state.cap, state.cap)
         cap = jnp.maximum(jnp.where(state.was_rejected, state.cap / 2, cap), self.max_step)
 
-        length = relative_length(line.direction, jnp.maximum(sizes, jnp.abs(line.origin) / LEEWAY))
+        sizes_now = jnp.maximum(grown(sizes, line.origin), jnp.abs(line.origin) / LEEWAY)
+        length = relative_length(line.direction, sizes_now)
         is_capped = length > cap
         line = line._replace(direction=line.direction * jnp.where(is_capped, cap / length, 1))
         search, line = self.search.begin(state.search, line, last)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from nmjax.methods.numerics import zero_unless_finite
 from nmjax.methods.protocol import Secant
 
 DAMPING = 0.6
@@ -17,17 +18,19 @@ BOLDNESS = 2.5
 class Damped(NamedTuple):
     """A secant whose y has been moved towards the change B s that the model expected."""
 
-    grad_change: jax.Array
+    y_share: jax.Array
+    grad_share: jax.Array
+    """The damped y is `y_share` y + `grad_share` g, for the latest gradient g."""
     curvature: jax.Array
     """<s, y>."""
     expected_curvature: jax.Array
     """<s, B s>."""
-    trust: jax.Array
-    """The share of the true y."""
-    fraction: jax.Array
-    """How much of the proposed step was taken."""
     is_usable: jax.Array
     """False at the start, and unless a step was proposed and taken downhill."""
+
+    def grad_change(self, last: Secant, grad: jax.Array) -> jax.Array:
+        """The damped y."""
+        return zero_unless_finite(self.y_share * last.grad_change + self.grad_share * grad)
 
 
 def damp(last: Secant, grad: jax.Array, proposed_slope: jax.Array, damping: float) -> Damped:
@@ -36,17 +39,16 @@ def damp(last: Secant, grad: jax.Array, proposed_slope: jax.Array, damping: floa
     `proposed_slope` is <g, p> for the last proposal p = -g / B. It gives B s without B.
     """
     s, y = last
-    old_grad = grad - y
-    slope, curvature = jnp.sum(old_grad * s), jnp.sum(s * y)
+    curvature = jnp.sum(s * y)
+    slope = jnp.sum(s * grad) - curvature  # where the step began
     fraction = slope / proposed_slope
     expected = -fraction * slope
     least = damping * expected
     trust = jnp.where(curvature < least, (expected - least) / (expected - curvature), 1)
     return Damped(
-        grad_change=trust * y - (1 - trust) * fraction * old_grad,
+        y_share=trust + (1 - trust) * fraction,
+        grad_share=(trust - 1) * fraction,
         curvature=jnp.maximum(curvature, least),
         expected_curvature=expected,
-        trust=trust,
-        fraction=fraction,
         is_usable=(proposed_slope < 0) & (least > 0) & jnp.isfinite(expected + curvature),
     )

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nmjax.methods.damping import BOLDNESS, DAMPING, damp
-from nmjax.methods.numerics import product, typical_size
-from nmjax.methods.protocol import Evaluation, Secant
-from nmjax.methods.sizes import LEEWAY, relative_length, sizes_at
+from nmjax.methods.damping import BOLDNESS, DAMPING, Damped, damp
+from nmjax.methods.numerics import product, zero_unless_finite
+from nmjax.methods.protocol import Evaluation, Scratch, Secant, choose
+from nmjax.methods.sizes import grown, sizes_at
 from nmjax.space import Space
 
 MEMORY = 10
@@ -23,33 +23,43 @@ class Pairs(NamedTuple):
     It takes four matrix products where the usual two loops take a kernel or two for each pair.
     """
 
-    steps: jax.Array
-    grad_changes: jax.Array
+    steps: Scratch
+    grad_changes: Scratch
     curvatures: jax.Array
+    """Zero for a slot that is not in use."""
+    slopes: jax.Array
+    """`steps @ g` for the latest gradient."""
     inverse: jax.Array
-    """Of the matrix with <s_i, y_j> wherever i is no newer than j. An unused pair has zeros."""
+    """Of the matrix with <s_i, y_j> wherever i is no newer than j. An unused slot has zeros."""
 
-    def with_pair(
-        self, slot: jax.Array, s: jax.Array, y: jax.Array, curvature: jax.Array, overlaps: jax.Array
-    ) -> "Pairs":
-        """Put a pair in a slot, if there is such a slot. `overlaps` is `steps @ y`."""
+    def with_pair(self, slot: jax.Array, last: Secant, pair: Damped, g: jax.Array) -> "Pairs":
+        """Put a pair in a slot. If it is of no use, forget them all."""
+
+        def written(ring: Scratch, row: jax.Array) -> Scratch:
+            return Scratch(jax.lax.dynamic_update_index_in_dim(ring.array, row, slot, 0))
+
+        steps = written(self.steps, last.step)
         is_new = jnp.arange(len(self.curvatures), dtype=slot.dtype) == slot
+        curvatures = jnp.where(
+            pair.is_usable, jnp.where(is_new, pair.curvature, self.curvatures), 0
+        )
+        is_used = curvatures > 0
+        slopes = jnp.where(is_used, product(steps.array, g), 0)
+        overlaps = pair.y_share * (slopes - self.slopes) + pair.grad_share * slopes
         # The matrix is triangular by age, so its inverse loses and gains just a row and a column.
         kept = jnp.where(is_new[:, None] | is_new[None], 0, self.inverse)
-        column = jnp.where(is_new, 1, -product(kept, overlaps)) / curvature
-        return Pairs(
-            jnp.where(is_new[:, None], s[None], self.steps),
-            jnp.where(is_new[:, None], y[None], self.grad_changes),
-            jnp.where(is_new, curvature, self.curvatures),
-            jnp.where(is_new[None], column[:, None], kept),
-        )
+        column = jnp.where(is_new, 1, -product(kept, overlaps)) / pair.curvature
+        inverse = jnp.where(pair.is_usable, jnp.where(is_new[None], column[:, None], kept), 0)
+        grad_changes = written(self.grad_changes, pair.grad_change(last, g))
+        return Pairs(steps, grad_changes, curvatures, slopes, inverse)
 
-    def times(self, grad: jax.Array, diagonal: jax.Array) -> jax.Array:
-        """H g, where H is the diagonal after a BFGS update for each pair."""
-        alphas = product(self.inverse, product(self.steps, grad))
-        scaled = diagonal * (grad - product(alphas, self.grad_changes))
-        misfits = self.curvatures * alphas - product(self.grad_changes, scaled)
-        return scaled + product(product(misfits, self.inverse), self.steps)
+    def times(self, g: jax.Array, diagonal: jax.Array) -> jax.Array:
+        """H g for the latest gradient, where H is the diagonal after an update for each pair."""
+        alphas = product(self.inverse, self.slopes)
+        scaled = diagonal * (g - product(alphas, self.grad_changes.array))
+        misfits = self.curvatures * alphas - product(self.grad_changes.array, scaled)
+        misfits = jnp.where(self.curvatures > 0, misfits, 0)
+        return scaled + product(product(misfits, self.inverse), self.steps.array)
 
 
 class LbfgsState(NamedTuple):
@@ -58,7 +68,7 @@ class LbfgsState(NamedTuple):
     pairs: Pairs
     sizes: jax.Array
     peaks: jax.Array
-    """The recent maximum of each entry of |g|."""
+    """The recent maximum of each entry of |g|, times its size."""
     advantage: jax.Array
     """How much better than the plain diagonal the scaled one has fitted the recent steps."""
     slope: jax.Array
@@ -86,57 +96,43 @@ class Lbfgs(NamedTuple):
         def zeros(*shape: int) -> jax.Array:
             return jnp.zeros(shape, weights.dtype)
 
-        m, n = self.memory - 1, len(weights)  # the newest pair arrives with each call
-        pairs = Pairs(zeros(m, n), zeros(m, n), zeros(m), zeros(m, m))
+        m, n = self.memory, len(weights)
+        pairs = Pairs(Scratch(zeros(m, n)), Scratch(zeros(m, n)), zeros(m), zeros(m), zeros(m, m))
         return LbfgsState(pairs, zeros(n), zeros(n), zeros(), zeros(), jnp.int32(0))
 
     def propose(
         self, state: LbfgsState, here: Evaluation, last: Secant
     ) -> tuple[LbfgsState, jax.Array]:
-        g, magnitudes = here.grad, jnp.abs(here.weights)
+        g = here.grad
         pair = damp(last, g, state.slope, self.damping)
         goes_on = pair.is_usable
         age = jnp.where(goes_on, state.age + 1, 0)
+        # A step that is discarded spoils only the slot that the next one will take.
+        pairs = state.pairs.with_pair(state.age % self.memory, last, pair, g)
 
-        # A layer that only began small, as output layers often do, is soon like the others.
-        grown = jnp.maximum(state.sizes, jnp.minimum(LEEWAY * magnitudes, typical_size(magnitudes)))
-        sizes = jnp.where(goes_on, grown, sizes_at(here.weights, g))
+        sizes = jnp.where(goes_on, grown(state.sizes, here.weights), sizes_at(here.weights, g))
         # The peaks fade ever more slowly, since the pairs do best over a diagonal that holds still.
         fading = 1 - 10 / (20 + age.astype(g.dtype))
-        peaks = jnp.maximum(jnp.where(goes_on, fading * state.peaks, 0), jnp.abs(g))
-        typical = jnp.mean(peaks * sizes)
-        shape = sizes * (sizes / typical)
+        peaks = jnp.maximum(jnp.where(goes_on, fading * state.peaks, 0), jnp.abs(g) * sizes)
+        per_peak = 1 / jnp.mean(peaks)
+
+        # In units of the sizes and of the mean peak, the diagonal is 1 / stiffness, or else 1.
+        s2 = jnp.square(last.step / sizes)
+        y2 = jnp.square(pair.grad_change(last, g) * sizes * per_peak)
+        stiffness, y_size, first_length = 1, jnp.sum(y2), 1
         advantage = state.advantage
         if self.precondition:
-            scaled = sizes * (sizes / (peaks * sizes + _FLOOR * typical))
-            gain = jnp.log(_misfit(shape, scaled, last))
+            by_peaks = peaks * per_peak + _FLOOR
+            scaled_size = jnp.sum(y2 / by_peaks)
+            # Each misfit is 1 / cos² of the angle between s and the diagonal times y.
+            gain = jnp.log(jnp.sum(s2) / jnp.sum(s2 * by_peaks) * (y_size / scaled_size))
             advantage = jnp.where(goes_on & jnp.isfinite(gain), _RECALL * advantage + gain, 0)
-            shape = jnp.where(advantage >= 0, scaled, shape)
+            stiffness, y_size = choose(advantage >= 0, (by_peaks, scaled_size), (1, y_size))
+        else:
+            first_length = jnp.max(peaks) * per_peak
 
-        y = jnp.where(goes_on, pair.grad_change, 0)
-        scale = jnp.where(
-            goes_on,
-            BOLDNESS * pair.curvature / jnp.sum(y * shape * y),
-            _FIRST_STEP / relative_length(shape * g, sizes),
-        )
-        diagonal = jnp.where(jnp.isfinite(scale * shape), scale * shape, 0)
-        s, curvature = jnp.where(goes_on, last.step, 0), jnp.where(goes_on, pair.curvature, 1)
-        pairs = state.pairs._replace(inverse=jnp.where(goes_on, state.pairs.inverse, 0))
-
-        # The newest pair's update is applied around the others, and it is stored last of all. As
-        # storing depends on every product with the ring, XLA does it in place.
-        alpha = jnp.sum(s * g) / curvature
-        inner = pairs.times(g - alpha * y, diagonal)
-        proposal = (jnp.sum(y * inner) / curvature - alpha) * s - inner
-        slope, overlaps = jnp.sum(g * proposal), product(pairs.steps, y)
-        is_kept = goes_on & jnp.isfinite(slope + jnp.sum(overlaps))
-        slot = jnp.where(is_kept, age % max(self.memory - 1, 1), -1)
-        pairs = pairs.with_pair(slot, s, y, curvature, overlaps)
-        return LbfgsState(pairs, sizes, peaks, advantage, slope, age), proposal
-
-
-def _misfit(diagonal: jax.Array, other: jax.Array, last: Secant) -> jax.Array:
-    """How far s is from being parallel to `diagonal` y, as 1 / cos², over the same for `other`."""
-    s, y = last
-    steps = jnp.sum(s / diagonal * s) / jnp.sum(s / other * s)
-    return steps * (jnp.sum(y * diagonal * y) / jnp.sum(y * other * y))
+        bold = BOLDNESS * (pair.curvature * per_peak) / y_size
+        scale = jnp.where(goes_on, bold, _FIRST_STEP / first_length) * per_peak
+        diagonal = sizes * (sizes * scale) / stiffness
+        proposal = -pairs.times(g, zero_unless_finite(diagonal))
+        return LbfgsState(pairs, sizes, peaks, advantage, jnp.sum(g * proposal), age), proposal

@@ -8,7 +8,17 @@ import optax
 
 from nmjax.methods.foreign import OptaxDirection, searched_points
 from nmjax.methods.method import Method, direction_of
-from nmjax.methods.protocol import Direction, Evaluation, Line, Reply, Search, Secant, State, choose
+from nmjax.methods.protocol import (
+    Direction,
+    Evaluation,
+    Line,
+    Reply,
+    Search,
+    Secant,
+    State,
+    choose,
+    keep_if,
+)
 from nmjax.methods.transforms import scale_by_direction, scale_by_search
 from nmjax.space import Space
 from nmjax.status import Status
@@ -62,7 +72,7 @@ class LineRule(NamedTuple):
         accepted = verdict.accepted | state.at_start
         backtracked = state._replace(line=verdict.retry, search=search)
 
-        last = Secant(seen.weights - state.line.origin, seen.grad - state.line.origin_grad)
+        last = Secant.finite(seen.weights - state.line.origin, seen.grad - state.line.origin_grad)
         direction, proposal = self.direction.propose(state.direction, seen, last)
         line = Line(seen.weights, seen.value, seen.grad, proposal, jnp.ones_like(seen.value))
         search, line = self.search.begin(choose(state.at_start, state.search, search), line, last)
@@ -71,7 +81,7 @@ class LineRule(NamedTuple):
 
         # One blocked step may be the fault of its direction, as with a negative rate.
         stalled = jnp.where(accepted, blocked & state.was_blocked, verdict.gave_up)
-        state = choose(accepted, moved, backtracked)
+        state = keep_if(accepted, moved, backtracked)
         return state, Reply(
             weights=state.line.origin + state.line.step,
             is_iterate=accepted,

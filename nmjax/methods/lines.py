@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from nmjax.methods.numerics import rounding
-from nmjax.methods.protocol import Line
+from nmjax.methods.protocol import Line, rarely
 
 MAX_TRIES = 64
 MAX_GROWTH = 10  # of a step, from one try to the next
@@ -23,10 +23,15 @@ def downhill(line: Line) -> tuple[jax.Array, jax.Array]:
 
 def descending(line: Line) -> tuple[Line, jax.Array]:
     """The line, turned downhill if it was not, and its slope at the origin."""
-    instead, is_broken = downhill(line)
-    descends = (jnp.sum(line.origin_grad * line.direction) < 0) & ~is_broken
-    direction = jnp.where(descends, line.direction, instead)
-    return line._replace(direction=direction), jnp.sum(line.origin_grad * direction)
+
+    def turned() -> tuple[jax.Array, jax.Array]:
+        direction, _ = downhill(line)
+        return direction, jnp.sum(line.origin_grad * direction)
+
+    slope = jnp.sum(line.origin_grad * line.direction)
+    descends = (slope < 0) & jnp.isfinite(slope)
+    direction, slope = rarely(~descends, turned, (line.direction, slope))
+    return line._replace(direction=direction), slope
 
 
 def fall_along(line: Line, value: jax.Array, mean_slope: jax.Array) -> jax.Array:

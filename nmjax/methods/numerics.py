@@ -29,3 +29,8 @@ def least_sizes(start: jax.Array) -> jax.Array:
 def product(a: jax.Array, b: jax.Array) -> jax.Array:
     """a @ b with every bit, which GPUs and TPUs drop by default."""
     return jnp.matmul(a, b, precision="highest")
+
+
+def zero_unless_finite(array: jax.Array) -> jax.Array:
+    """The array, with zero in place of infinities and NaNs."""
+    return jnp.where(jnp.isfinite(array), array, 0)

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
+from nmjax.methods.numerics import zero_unless_finite
 from nmjax.space import PyTree, Space
 from nmjax.status import Status
 
@@ -92,6 +93,7 @@ class Rule(Protocol):
       does. Only its own status, the goal or the budget then ends the run;
     - `draws_starts = True`, if its replies may ask for a `restart`;
     - `restarted(state, weights, space)`, the state with which to meet a newly drawn start;
+    - `forgets = True`, if that reads nothing that `step` changes, which spares holding it still;
     - `without_restarts`, a rule to run in its place if there is no goal, or no way to draw starts;
     - `added_to_loss(weights)`, if it minimises the loss plus that. Its best point is then where
       the sum is lowest, and it converges where the gradient of the sum vanishes.
@@ -116,6 +118,11 @@ class Secant(NamedTuple):
 
     step: jax.Array
     grad_change: jax.Array
+
+    @classmethod
+    def finite(cls, step: jax.Array, grad_change: jax.Array) -> "Secant":
+        """With zero for any entry that is not finite."""
+        return cls(*(zero_unless_finite(part) for part in (step, grad_change)))
 
 
 class Direction(Protocol):
@@ -188,6 +195,11 @@ def draws_starts(rule: Rule) -> bool:
     return getattr(rule, "draws_starts", False)
 
 
+def forgets(rule: Rule) -> bool:
+    """Whether the rule's state may run on while it waits for a new start."""
+    return getattr(rule, "forgets", False)
+
+
 def without_restarts(rule: Rule) -> Rule:
     """The local rule within one that restarts it, or else the rule itself."""
     return getattr(rule, "without_restarts", rule)
@@ -208,6 +220,30 @@ def nan_unless_finite(value: jax.Array, *derivatives: jax.Array | None) -> jax.A
 def choose(condition: ArrayLike, if_true: T, if_false: T) -> T:
     """`jnp.where` over pytrees. It takes the place of branches, so all lanes do the same work."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def rarely(condition: ArrayLike, compute: Callable[[], T], otherwise: T) -> T:
+    """`choose(condition, compute(), otherwise)`, without the work if no lane needs it."""
+    return jax.lax.cond(condition, compute, lambda: otherwise)
+
+
+class Scratch(NamedTuple):
+    """A large, finite part of a state, which `keep_if` need not copy.
+
+    The rest of the state must say which of it counts, so that a fresh state may hold any old
+    contents, and a step may be discarded with its writes left in place.
+    """
+
+    array: jax.Array
+
+
+def keep_if(condition: ArrayLike, latest: T, other: T, where: Callable[..., Any] = jnp.where) -> T:
+    """`choose` between the latest state and the one before it, or a fresh one."""
+
+    def kept(a: Any, b: Any) -> Any:
+        return a if isinstance(a, Scratch) or a is b else where(condition, a, b)
+
+    return jax.tree.map(kept, latest, other, is_leaf=lambda part: isinstance(part, Scratch))
 
 
 def with_dtype(settings: T, dtype: DTypeLike) -> T:

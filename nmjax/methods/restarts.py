@@ -56,6 +56,10 @@ class Restarts(NamedTuple):
         return True
 
     @property
+    def forgets(self) -> bool:
+        return True
+
+    @property
     def needs(self) -> tuple[str, ...]:
         return self.local.needs
 

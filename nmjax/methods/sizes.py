@@ -22,6 +22,11 @@ def sizes_at(weights: jax.Array, grad: jax.Array) -> jax.Array:
     return jnp.where(own > 0, jnp.clip(typical, own / LEEWAY, own * LEEWAY), typical)
 
 
+def grown(sizes: jax.Array, weights: jax.Array) -> jax.Array:
+    """A layer that only began small, as output layers often do, is soon like the others."""
+    return jnp.maximum(sizes, jnp.minimum(LEEWAY * jnp.abs(weights), typical_size(weights)))
+
+
 def relative_length(step: jax.Array, sizes: jax.Array) -> jax.Array:
     """The most that a step changes any weight, as a multiple of its size."""
     return jnp.max(jnp.abs(step) / sizes)

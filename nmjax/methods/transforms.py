@@ -41,7 +41,7 @@ class Previous(NamedTuple):
 
     def secant_to(self, weights: jax.Array, grad: jax.Array) -> Secant:
         step = jnp.where(self.exists, weights - self.weights, 0)
-        return Secant(step, grad - self.gradient)
+        return Secant.finite(step, grad - self.gradient)
 
 
 def _no_previous(weights: jax.Array) -> Previous:

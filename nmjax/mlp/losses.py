@@ -1,5 +1,7 @@
 """A network's loss on the full batch, as `loss(params, x, y)`."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -20,6 +22,7 @@ class SquaredError:
     """For standardised targets: takes each output's error back into the user's units."""
     nmjax_unit: float = 1.0
     """`minimize` and `run_trials` show methods the loss divided by this."""
+    nmjax_by_columns: ClassVar[bool] = True
 
     def __call__(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         total = jnp.sum(jnp.square(self._errors(params, x, y)))
@@ -27,7 +30,7 @@ class SquaredError:
 
     def residuals(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         """The terms whose sum of squares is the loss."""
-        return self._weighted(self._errors(params, x, y), y.size)
+        return self._weighted(self._errors(params, x, y).T, y.size)
 
     def nmjax_jacobian(self, params: Params, x: jax.Array, y: jax.Array) -> Params:
         """The derivatives of `residuals`: each leaf gains the last axes `[patterns, outputs]`.
@@ -36,7 +39,7 @@ class SquaredError:
         """
 
         def of_pattern(params: Params, inputs: jax.Array, targets: jax.Array) -> jax.Array:
-            return self._weighted(self._errors(params, inputs[None], targets[None])[0], y.size)
+            return self._weighted(self._errors(params, inputs[None], targets[None])[:, 0], y.size)
 
         leaves = jax.vmap(jax.jacrev(of_pattern), (None, 0, 0))(params, x, y)
         return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, (0, 1), (-2, -1)), leaves)
@@ -45,12 +48,13 @@ class SquaredError:
         return errors / count**0.5 if self.is_mean else errors
 
     def _errors(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
+        """One row for each output."""
         outputs = forward(params, x, self.activation, self.output)
-        errors = outputs - _targets_for(outputs, y)
+        errors = outputs.T - _targets_for(outputs, y).T
         return (
             errors
             if self.target_scale is None
-            else errors * jnp.asarray(self.target_scale, errors.dtype)[None]
+            else errors * jnp.asarray(self.target_scale, errors.dtype)[:, None]
         )
 
 
@@ -60,15 +64,14 @@ class CrossEntropy:
 
     activation: Activation
     is_softmax: bool
+    nmjax_by_columns: ClassVar[bool] = True
 
     def __call__(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
         logits = forward(params, x, self.activation)
-        entropy = (
-            optax.losses.softmax_cross_entropy
-            if self.is_softmax
-            else optax.losses.sigmoid_binary_cross_entropy
-        )
-        return jnp.mean(entropy(logits, _targets_for(logits, y)))
+        rows = logits.T, _targets_for(logits, y).T
+        if self.is_softmax:
+            return jnp.mean(optax.losses.softmax_cross_entropy(*rows, axis=0))
+        return jnp.mean(optax.losses.sigmoid_binary_cross_entropy(*rows))
 
     @property
     def output(self) -> Activation:

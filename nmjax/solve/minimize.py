@@ -8,7 +8,7 @@ import optax
 
 from nmjax import checks
 from nmjax.methods.named.default import rule_or_default
-from nmjax.methods.protocol import draws_starts
+from nmjax.methods.protocol import draws_starts, rarely
 from nmjax.solve.objective import Loss
 from nmjax.solve.restarts import Init, check_key
 from nmjax.solve.result import Result
@@ -75,11 +75,14 @@ def _solve(task: Task, params: PyTree) -> Result:
     space = task.objective.space
 
     def advance(run: Run) -> Run:
-        run = advance_run(task, run)
-        if run.draws is None:
+        run = advance_run(task, run, task.objective.program(run.request))
+        draw, draws = task.draw, run.draws
+        if draw is None or draws is None:
             return run
-        return jax.lax.cond(
-            run.draws.is_waiting, lambda: supply_start(task, run, jnp.uint32(0)), lambda: run
+        return rarely(
+            draws.is_waiting,
+            lambda: supply_start(task, run, draw(jnp.uint32(0), draws.number)),
+            run,
         )
 
     start = start_run(task, space.ravel(params))

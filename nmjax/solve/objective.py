@@ -16,6 +16,8 @@ from nmjax.space import PyTree, Space
 from nmjax.staging import Program, parametric, stage_model
 
 Loss = Callable[..., jax.Array]
+Found = tuple[jax.Array, dict[str, jax.Array], jax.Array | None]
+"""At one point: the loss, the parts of an `Evaluation` by name, and `goal_on` if there is one."""
 
 
 @parametric
@@ -42,9 +44,10 @@ class Objective(NamedTuple):
     space: Space
     unit: float
 
-    def evaluate(self, weights: jax.Array) -> tuple[jax.Array, jax.Array, Evaluation]:
+    def read(self, weights: jax.Array, found: Found) -> tuple[jax.Array, jax.Array, Evaluation]:
         """Return the loss in the user's units, what the goal is on, and what the method is told."""
-        value, parts, measure = self.program(weights)
+        value, parts, measure = found
+        parts = dict(parts)
         told = nan_unless_finite(parts.pop("value"), *parts.values())
         unit = jnp.asarray(self.unit, told.dtype)
         seen = Evaluation(
@@ -98,7 +101,7 @@ def make_objective(
     with full_precision():
         program = stage_model(_evaluate, (loss, goal_on, args, space, needs), space.weights)
     if (residuals := program.output[1].get("residuals")) is not None:
-        space = ResidualSpace(space.structure, space.shapes, space.dtypes, residuals.size)
+        space = ResidualSpace(**vars(space), num_residuals=residuals.size)
     return Objective(program, space, _unit(loss))
 
 
@@ -114,7 +117,7 @@ def _evaluate(
     space: Space,
     needs: tuple[str, ...],
     weights: jax.Array,
-) -> tuple[jax.Array, dict[str, jax.Array], jax.Array | None]:
+) -> Found:
     unit = _unit(loss)
 
     def scalar_loss(params: PyTree) -> jax.Array:
@@ -170,8 +173,9 @@ def _linearized(
     residuals, push = jax.linearize(flat, weights)
     check_fits_in_memory(len(residuals), weights)
     if hasattr(loss, "nmjax_jacobian"):  # an MLP knows that its patterns are independent
-        by_leaf = jax.tree.leaves(loss.nmjax_jacobian(space.unravel(weights), *args))
-        columns = jnp.concatenate([leaf.reshape(-1, len(residuals)) for leaf in by_leaf])
+        by_leaf = loss.nmjax_jacobian(space.unravel(weights), *args)
+        by_leaf = jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:-2], -1), by_leaf)
+        columns = jax.vmap(space.ravel, -1, -1)(by_leaf)
     else:
         columns = jacobian_columns(push, weights, residuals)
     value = jnp.sum(jnp.square(residuals))

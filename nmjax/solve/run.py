@@ -18,13 +18,15 @@ from nmjax.methods.protocol import (
     State,
     choose,
     draws_starts,
+    forgets,
     info_of,
+    keep_if,
     penalty_of,
     stops_itself,
     with_dtype,
     without_restarts,
 )
-from nmjax.solve.objective import Loss, Objective, full_precision, make_objective
+from nmjax.solve.objective import Found, Loss, Objective, full_precision, make_objective
 from nmjax.solve.restarts import Init, stage_draw
 from nmjax.space import PyTree, Space
 from nmjax.staging import Program
@@ -137,10 +139,10 @@ def start_run(task: Task, weights: jax.Array) -> Run:
     return Run(weights, jnp.int32(1), method, watch, draws, outcome)
 
 
-def advance_run(task: Task, run: Run) -> Run:
-    """Evaluate one point and tell the method. Once a run has stopped, its outcome stays fixed."""
+def advance_run(task: Task, run: Run, found: Found) -> Run:
+    """Tell the method what was found at its request. A stopped run's outcome stays fixed."""
     rule, before = with_dtype(task.rule, run.request.dtype), run.outcome
-    value, meets_goal, seen = _evaluate(task, run.request)
+    value, meets_goal, seen = _read(task, run.request, found)
     with full_precision():
         method, reply = jax.tree.map(jnp.asarray, rule.step(run.method, seen))
     chex.assert_trees_all_equal_shapes_and_dtypes(method, run.method)
@@ -149,7 +151,7 @@ def advance_run(task: Task, run: Run) -> Run:
     is_start, watch = before.num_evals == 0, run.watch
     reply = reply._replace(is_iterate=is_start | reply.is_iterate)
     if watch is not None:
-        method = choose(watch.is_probing, run.method, method)
+        method = keep_if(~watch.is_probing, method, run.method)
         watch, reply, has_strayed = convergence.observe(watch, seen, reply)
 
     is_iterate, is_finite = reply.is_iterate, ~jnp.isnan(seen.value)
@@ -160,7 +162,7 @@ def advance_run(task: Task, run: Run) -> Run:
     if watch is not None:
         # A nonmonotone run can leave its best point for good and settle higher up. The best point
         # is what we return, so start the method afresh there, and let it finish.
-        method = choose(has_strayed, start_run(task, best_weights).method, method)
+        method = keep_if(~has_strayed, method, start_run(task, best_weights).method)
         afresh = Reply(best_weights, num_grads=reply.num_grads, num_jacobians=reply.num_jacobians)
         reply = choose(has_strayed, afresh, reply)
 
@@ -185,33 +187,35 @@ def advance_run(task: Task, run: Run) -> Run:
         num_steps=before.num_steps + (is_iterate & ~is_start & ~is_drawn).astype(jnp.int32),
         info=info_of(rule, method),
     )
-    outcome = choose(before.is_running, after, before)
+    is_waiting = jnp.bool_(False) if run.draws is None else run.draws.is_waiting
+    outcome = choose(before.is_running & ~is_waiting, after, before)
     # A lane goes on evaluating until it is refilled, so hold it at a point known to be safe.
-    request = jnp.where(outcome.is_running, reply.weights, outcome.weights)
+    request = jnp.where(outcome.is_running & ~is_waiting, reply.weights, outcome.weights)
     if run.draws is None:
         return Run(request, cost, method, watch, None, outcome)
     draws = run.draws._replace(is_waiting=reply.restart, is_next=jnp.bool_(False))
-    return choose(run.draws.is_waiting, run, Run(request, cost, method, watch, draws, outcome))
+    held = Run(
+        request, run.cost, method if forgets(rule) else run.method, run.watch, run.draws, outcome
+    )
+    return keep_if(~is_waiting, Run(request, cost, method, watch, draws, outcome), held)
 
 
-def supply_start(task: Task, run: Run, trial: jax.Array) -> Run:
-    """Give a new start to a run that waits for one.
+def supply_start(task: Task, run: Run, weights: jax.Array) -> Run:
+    """Give a newly drawn start to a run that waits for one.
 
-    Drawing costs more than a small loss does, so the drivers choose when to call this.
+    Drawing costs more than a small loss does, so the drivers choose when to do it.
     """
-    assert task.draw is not None
     assert run.draws is not None
-    weights, method = task.draw(trial, run.draws.number), run.method
+    method = run.method
     if restarted := getattr(with_dtype(task.rule, weights.dtype), "restarted", None):
         method = restarted(method, weights, task.objective.space)
     draws = Draws(run.draws.number + 1, is_waiting=jnp.bool_(False), is_next=jnp.bool_(True))
-    supplied = run._replace(request=weights, method=method, draws=draws)
-    return choose(run.draws.is_waiting, supplied, run)
+    return run._replace(request=weights, method=method, draws=draws)
 
 
-def _evaluate(task: Task, weights: jax.Array) -> tuple[jax.Array, Any, Evaluation]:
+def _read(task: Task, weights: jax.Array, found: Found) -> tuple[jax.Array, Any, Evaluation]:
     """The loss in the user's units, whether the goal is met, and all that the method is told."""
-    value, measure, seen = task.objective.evaluate(weights)
+    value, measure, seen = task.objective.read(weights, found)
     meets_goal = False if task.goal is None else measure <= jnp.asarray(task.goal, measure.dtype)
     if task.goal is not None and task.objective.measure is None:
         seen = seen._replace(goal=jnp.asarray(task.goal, weights.dtype) / seen.unit)

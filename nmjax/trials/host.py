@@ -12,9 +12,10 @@ import numpy as np
 
 from nmjax.solve.run import Outcome, Task, advance_run, start_run, supply_start
 from nmjax.staging import Code, stage
-from nmjax.trials.lanes import largest_lane
-from nmjax.trials.plan import Plan, compiler_options, make_plan, num_pools
-from nmjax.trials.pool import Pool, advance_pool, empty_pool
+from nmjax.trials.options import compiler_options
+from nmjax.trials.plan import Plan, make_plan, num_pools
+from nmjax.trials.pool import Block, Pool, Programs, advance_pool, empty_pool
+from nmjax.trials.workload import workload_of
 
 # Compiled code cannot be interrupted, so it comes back to the host about this often.
 _SECONDS_PER_CALL = 0.2
@@ -24,32 +25,28 @@ def run_pools(task: Task, starts: np.ndarray) -> Outcome:
     """Run a trial from each row of `starts`, and return their outcomes as NumPy arrays."""
     space = task.objective.space
     start = stage(start_run, (task,), space.weights)
-    advance = stage(advance_run, (task,), start.output)
-    number = jax.ShapeDtypeStruct((), np.uint32)
-    supply = None if task.draw is None else stage(supply_start, (task,), start.output, number)
-    programs = jax.device_put((start, advance, supply))
+    evaluate = task.objective.program
+    advance = stage(advance_run, (task,), start.output, evaluate.output)
+    supply = task.draw and stage(supply_start, (task,), start.output, space.weights)
+    programs = jax.device_put(Programs(start, evaluate, advance, task.draw, supply))
     (device,) = jax.device_put(0).devices()
-    plan = make_plan(
-        device.platform, len(starts), space.size, _largest_lane(start.code, advance.code)
-    )
+    plan = make_plan(device.platform, len(starts), workload_of(start.code, evaluate.code))
     # JAX's settings are local to a thread, so compile in this one.
-    engine = _compile(plan, start.code, advance.code, supply and supply.code, device)
+    engine = _compile(plan, tuple(program and program.code for program in programs), device)
     x64, cancelled = jax.config.read("jax_enable_x64"), threading.Event()
 
-    def run_block(block: np.ndarray, first: np.int32) -> Any:
+    def run_block(rows: np.ndarray, first: np.int32) -> Any:
         with jax.enable_x64(x64):
-            padded = jax.device_put(
-                np.pad(block, [(0, plan.capacity - len(block)), (0, 0)]), device
-            )
-            pool, has_work, rounds = engine.empty_pool, True, 1
+            padded = np.zeros((plan.capacity, space.size), rows.dtype)
+            padded[: len(rows)] = rows
+            block = jax.device_put(Block(padded, np.int32(len(rows)), first), device)
+            pool, has_work, ticks = engine.empty_pool, True, 4
             while has_work and not cancelled.is_set():
                 began = time.perf_counter()
-                pool, is_busy = engine.advance(
-                    *programs, pool, padded, first, np.int32(len(block)), np.int32(rounds)
-                )
+                pool, is_busy = engine.advance(programs, block, pool, np.int32(ticks))
                 has_work = bool(is_busy)
-                rounds = math.ceil(rounds * _SECONDS_PER_CALL / (time.perf_counter() - began))
-            return jax.tree.map(lambda rows: np.asarray(rows)[: len(block)], pool.outcomes)
+                ticks = math.ceil(ticks * _SECONDS_PER_CALL / (time.perf_counter() - began))
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(rows)], pool.outcomes)
 
     # Blocks are fixed in advance, so the results do not depend on which thread is quicker.
     threads = min(engine.max_threads, math.ceil(len(starts) / plan.lanes))
@@ -71,20 +68,14 @@ class _Engine(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _largest_lane(start: Code, advance: Code) -> int:
-    return largest_lane(advance.abstract(), start.abstract().output)
-
-
-@functools.lru_cache(maxsize=64)
-def _compile(
-    plan: Plan, start: Code, advance: Code, supply: Code | None, device: jax.Device
-) -> _Engine:
-    run = start.abstract().output
+def _compile(plan: Plan, codes: tuple[Code | None, ...], device: jax.Device) -> _Engine:
+    programs = Programs(*(code and code.abstract() for code in codes))
+    run = programs.start.output
     pool = empty_pool(plan, run)
     starts = jax.ShapeDtypeStruct((plan.capacity, *run.request.shape), run.request.dtype)
+    zero = np.int32(0)
     jitted = jax.jit(functools.partial(advance_pool, plan), compiler_options=compiler_options(plan))
-    programs = start.abstract(), advance.abstract(), supply and supply.abstract()
-    lowered = jitted.lower(*programs, pool, starts, *[np.int32(0)] * 3)
+    lowered = jitted.lower(programs, Block(starts, zero, zero), pool, zero)
     # Batched LAPACK calls wait on XLA's thread pool, and two threads of them can deadlock it.
     may_deadlock = plan.lanes > 1 and "@lapack_" in lowered.as_text()
     return _Engine(lowered.compile(), pool, 1 if may_deadlock else num_pools(plan))

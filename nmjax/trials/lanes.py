@@ -1,16 +1,15 @@
-"""`vmap` that keeps the lanes on the last axis of every intermediate array.
+"""`vmap` that keeps the lanes on one axis of every intermediate array.
 
 On a CPU, a tiny network is fastest with one trial in each SIMD lane. `jax.vmap(in_axes=-1)` does
 not give that: it moves the mapped axis to the front at each broadcast, and XLA then transposes. So
-a program is mapped here one operation at a time. The few operations that would move the axis have
-rules below, and `jax.vmap` does all the others. Methods and losses stay plain code for one trial.
+a program is mapped here one operation at a time. The operations that would move the axis, or would
+compile badly, have rules below, and `jax.vmap` does all the others. Methods and losses stay plain
+code for one trial.
 """
 
 import dataclasses
 import functools
-import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
@@ -19,176 +18,133 @@ from jax import lax
 from jax.extend import core
 
 from nmjax.space import PyTree
-from nmjax.staging import Program, equations
+from nmjax.staging import Program
+from nmjax.trials import kernels
+from nmjax.trials.layout import Layout, Value
+from nmjax.trials.products import dot
 
 _ELEMENTWISE = {
     *("add", "add_any", "sub", "mul", "div", "rem", "pow", "max", "min", "atan2", "clamp"),
     *("and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge", "select_n"),
 }
+_UNARY = {"abs", "neg", "not", "is_finite", "sqrt", "integer_pow", "square", "convert_element_type"}
+_COSTLY = {"logistic", "tanh", "exp", "log", "log1p", "expm1", "erf"}
+_REDUCTIONS = {
+    "reduce_sum": (lax.reduce_sum, lax.add),
+    "reduce_max": (lax.reduce_max, lax.max),
+    "reduce_min": (lax.reduce_min, lax.min),
+}
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-
-# XLA fuses a sum of this many terms with what makes them. A longer one goes through memory.
-_FUSED_TERMS = 32
+_FEW_ROWS = 32
 
 
-@dataclasses.dataclass
-class _Value:
-    array: Any
-    has_lanes: bool
-    is_settled: bool = False
-
-    def settle(self) -> None:
-        """Have it computed once and stored.
-
-        XLA would copy all the arithmetic behind a small array into each kernel that broadcasts it.
-        """
-        if self.has_lanes and not self.is_settled:
-            self.array, self.is_settled = lax.optimization_barrier(self.array), True
+@functools.partial(jax.jit, static_argnums=0, inline=True)
+def map_lanes(layout: Layout, program: Program, *args: PyTree) -> PyTree:
+    """The same as `jax.vmap(program, in_axes=layout.axis, out_axes=layout.axis)(*args)`."""
+    jaxpr = program.code.jaxpr
+    inputs = _shared(program.data) + [Value(leaf, True, True) for leaf in jax.tree.leaves(args)]
+    # What reads a new state should not compute it again from the old, which is then overwritten.
+    stored = {var for var in jaxpr.outvars if isinstance(var, core.Var) and var.aval.ndim}  # type: ignore[attr-defined]
+    outputs = _map_jaxpr(layout, jaxpr, inputs, stored)
+    return program.code.output_structure.unflatten([output.spread(layout) for output in outputs])
 
 
-def _shared(arrays: Sequence[Any]) -> list[_Value]:
-    return [_Value(array, False) for array in arrays]
+def _shared(arrays: Sequence[Any]) -> list[Value]:
+    return [Value(array, False) for array in arrays]
 
 
-@functools.partial(jax.jit, inline=True)
-def vmap_lanes_last(program: Program, *args: PyTree) -> PyTree:
-    """The same as `jax.vmap(program, in_axes=-1, out_axes=-1)(*args)`."""
-    leaves = jax.tree.leaves(args)
-    lanes = leaves[0].shape[-1]
-    inputs = _shared(program.data) + [_Value(leaf, True) for leaf in leaves]
-    outputs = _map_jaxpr(program.code.jaxpr, inputs, lanes)
-    return program.code.output_structure.unflatten([_spread(output, lanes) for output in outputs])
-
-
-def largest_lane(program: Program, *examples: PyTree) -> int:
-    """How many numbers one lane has in the largest array that `vmap_lanes_last` would make."""
-    lanes = 64  # the usual width, so that the engine can reuse this trace
-    inputs = jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct((*leaf.shape, lanes), leaf.dtype), examples
-    )
-    eqns = equations(vmap_lanes_last.trace(program, *inputs).jaxpr.jaxpr)
-    return max(getattr(var.aval, "size", 0) for eqn in eqns for var in eqn.outvars) // lanes
-
-
-def _map_jaxpr(jaxpr: core.Jaxpr, inputs: Sequence[_Value], lanes: int) -> list[_Value]:
+def _map_jaxpr(
+    layout: Layout, jaxpr: core.Jaxpr, inputs: Sequence[Value], stored: Collection[core.Var] = ()
+) -> list[Value]:
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
-    def read(atom: Any) -> _Value:
-        return _Value(atom.val, False) if isinstance(atom, core.Literal) else known[atom]
+    def read(atom: Any) -> Value:
+        return Value(atom.val, False) if isinstance(atom, core.Literal) else known[atom]
 
     for eqn in jaxpr.eqns:
-        outputs = _map_eqn(eqn, [read(atom) for atom in eqn.invars], lanes)
-        known.update(zip(eqn.outvars, outputs, strict=True))
+        outputs = _map_eqn(layout, eqn, [read(atom) for atom in eqn.invars])
+        for var, output in zip(eqn.outvars, outputs, strict=True):
+            known[var] = output
+            if var in stored:
+                output.settle()
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _map_eqn(eqn: Any, inputs: list[_Value], lanes: int) -> list[_Value]:
+def _map_call(layout: Layout, called: Any, inputs: Sequence[Value]) -> list[Value]:
+    return _map_jaxpr(layout, called.jaxpr, [*_shared(called.consts), *inputs])
+
+
+def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     name, params = eqn.primitive.name, eqn.params
     if name in _CALLS:
-        called = params[_CALLS[name]]
-        return _map_jaxpr(called.jaxpr, _shared(called.consts) + inputs, lanes)
+        return _map_call(layout, params[_CALLS[name]], inputs)
 
-    def bind(*arrays: Any) -> list[Any]:
-        outputs = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
+    def bind(*arrays: Any) -> Any:
+        return eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
+
+    def as_list(outputs: Any) -> list[Any]:
         return outputs if eqn.primitive.multiple_results else [outputs]
 
     if not any(value.has_lanes for value in inputs):
-        return _shared(bind(*(value.array for value in inputs)))
+        return _shared(as_list(bind(*(value.array for value in inputs))))
+    if name == "cond" and layout.is_cpu and inputs[0].has_lanes and _is_plain_if(eqn):
+        return _map_if(layout, inputs[0].array != 0, *params["branches"], inputs[1:])
 
-    shape = (*eqn.outvars[0].aval.shape, lanes) if eqn.outvars else ()
+    result = eqn.outvars[0].aval if eqn.outvars else None
+    shape = getattr(result, "shape", ())
     if name in _ELEMENTWISE or name == "broadcast_in_dim":
         for value in inputs:
-            if value.has_lanes and value.array.ndim < len(shape):
+            if value.has_lanes and value.array.ndim <= len(shape):
                 value.settle()
 
-    arrays = [value.array for value in inputs]
-    if name in _ELEMENTWISE:
-        outputs = bind(*(_broadcast(_spread(value, lanes), shape) for value in inputs))
+    first = inputs[0].array
+    if name in _UNARY:
+        output = bind(first)
+    elif name in _COSTLY:
+        output = kernels.flatly(layout, bind, first)
+    elif name in _ELEMENTWISE:
+        output = bind(*(layout.broadcast(value.spread(layout), shape) for value in inputs))
     elif name == "broadcast_in_dim":
-        axes = (*params["broadcast_dimensions"], len(shape) - 1)
-        outputs = [lax.broadcast_in_dim(arrays[0], shape, axes)]
+        output = layout.broadcast(first, shape, params["broadcast_dimensions"])
     elif name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
-        outputs = [lax.reshape(arrays[0], shape)]
+        output = lax.reshape(first, layout.shape(shape))
     elif name == "concatenate":
-        outputs = bind(*(_spread(value, lanes) for value in inputs))
+        (axis,) = layout.axes([params["dimension"]])
+        output = lax.concatenate([value.spread(layout) for value in inputs], axis)
+    elif name in _REDUCTIONS:
+        output = kernels.reduce(layout, first, layout.axes(params["axes"]), *_REDUCTIONS[name])
     elif name == "dot_general" and jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.inexact):
-        outputs = [_dot(inputs[0], inputs[1], params, eqn.outvars[0].aval.dtype, lanes)]
+        output = dot(layout, inputs[0], inputs[1], params, eqn.outvars[0].aval.dtype)
+    elif name == "dynamic_update_slice" and _writes_one_of_few_rows(eqn):
+        output = kernels.write_row(layout, *(value.spread(layout) for value in inputs[:3]))
     else:
-        in_axes = [-1 if value.has_lanes else None for value in inputs]
-        outputs = jax.vmap(bind, in_axes, out_axes=-1)(*arrays)
-    return [_Value(output, True) for output in outputs]
+        in_axes = [layout.axis if value.has_lanes else None for value in inputs]
+        output = jax.vmap(bind, in_axes, layout.axis)(*(value.array for value in inputs))
+    return [Value(array, True) for array in as_list(output)]
 
 
-def _spread(value: _Value, lanes: int) -> jax.Array:
-    """The array with a lane axis, whether or not its lanes differ."""
-    if value.has_lanes:
-        return value.array
-    shape = jnp.shape(value.array)
-    return lax.broadcast_in_dim(value.array, (*shape, lanes), range(len(shape)))
+def _writes_one_of_few_rows(eqn: Any) -> bool:
+    rows, row = (atom.aval.shape for atom in eqn.invars[:2])
+    return row == (1, *rows[1:]) and rows[0] <= _FEW_ROWS
 
 
-def _broadcast(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Broadcast to `shape`, with the lanes staying last."""
-    return lax.broadcast_in_dim(array, shape, (*range(array.ndim - 1), len(shape) - 1))
+def _is_plain_if(eqn: Any) -> bool:
+    is_by_platform = eqn.params.get("branches_platforms") is not None
+    return len(eqn.params["branches"]) == 2 and not eqn.effects and not is_by_platform
 
 
-def _dot(left: _Value, right: _Value, params: dict[str, Any], dtype: Any, lanes: int) -> jax.Array:
-    summed, batch = params["dimension_numbers"]
-    if left.has_lanes and right.has_lanes and len(summed[0]) == 1 and not batch[0]:
-        for vector, other, (axis,) in (left, right, summed[1]), (right, left, summed[0]):
-            if vector.array.ndim == 2:
-                vector.settle()
-                return _vector_dot(vector.array.astype(dtype), other.array.astype(dtype), axis)
+def _map_if(
+    layout: Layout, holds: jax.Array, if_false: Any, if_true: Any, inputs: list[Value]
+) -> list[Value]:
+    """As `vmap` does, run both branches and choose. But skip the true one if no lane takes it."""
 
-    terms = math.prod(left.array.shape[axis] for axis in summed[0])
-    data = right.array if left.has_lanes else left.array
-    # Measured: below these sizes, calling the matrix library costs more than it saves.
-    is_small = terms <= 4 or (terms <= 32 and data.size <= 100)
-    if is_small or batch[0] or (left.has_lanes and right.has_lanes):
-        return _broadcast_dot(
-            _spread(left, lanes).astype(dtype), _spread(right, lanes).astype(dtype), (summed, batch)
-        )
+    def run(branch: Any) -> list[jax.Array]:
+        copies = [dataclasses.replace(value) for value in inputs]  # `settle` must not leak tracers
+        return [value.spread(layout) for value in _map_call(layout, branch, copies)]
 
-    # Shared data times every lane's weights is a single large matrix product. With the data on the
-    # left, the lanes come out last.
-    dot = functools.partial(
-        lax.dot_general, precision=params["precision"], preferred_element_type=dtype
-    )
-    if right.has_lanes:
-        return dot(left.array, right.array, (summed, batch))
-    swapped = dot(right.array, left.array, (summed[::-1], batch))
-    shared, last = right.array.ndim - len(summed[1]), swapped.ndim - 1
-    return lax.transpose(swapped, (*range(shared, last), *range(shared), last))
+    def mixed() -> list[jax.Array]:
+        return [layout.select(holds, *pair) for pair in zip(run(if_true), otherwise, strict=True)]
 
-
-def _vector_dot(vector: jax.Array, other: jax.Array, axis: int) -> jax.Array:
-    """Sum `other` times `vector` along an axis, without transposing or copying `other`."""
-
-    def over(start: int, stop: int) -> jax.Array:
-        part = lax.slice_in_dim(other, start, stop, axis=axis)
-        factors = lax.broadcast_in_dim(vector[start:stop], part.shape, (axis, part.ndim - 1))
-        return jnp.sum(part * factors, axis)
-
-    pieces = math.ceil(len(vector) / _FUSED_TERMS)
-    if not 1 < pieces <= 4:
-        return over(0, len(vector))
-    ends = [len(vector) * piece // pieces for piece in range(pieces + 1)]
-    # Fused into one kernel, the pieces would not be vectorised.
-    sums = lax.optimization_barrier([over(*bounds) for bounds in itertools.pairwise(ends)])
-    return functools.reduce(lax.add, sums)
-
-
-def _broadcast_dot(left: jax.Array, right: jax.Array, dimension_numbers: Any) -> jax.Array:
-    """A matrix product as a broadcast sum, which vectorises across the lanes."""
-    (left_summed, right_summed), (left_batch, right_batch) = dimension_numbers
-
-    def arranged(array: jax.Array, summed: Sequence[int], batch: Sequence[int]) -> jax.Array:
-        free = [axis for axis in range(array.ndim - 1) if axis not in (*summed, *batch)]
-        return lax.transpose(array, (*summed, *batch, *free, array.ndim - 1))
-
-    left = arranged(left, left_summed, left_batch)
-    right = arranged(right, right_summed, right_batch)
-    shared = len(left_summed) + len(left_batch)
-    shape = (*left.shape[:-1], *right.shape[shared:])
-    right = lax.broadcast_in_dim(right, shape, (*range(shared), *range(left.ndim - 1, len(shape))))
-    return jnp.sum(_broadcast(left, shape) * right, axis=tuple(range(len(left_summed))))
+    otherwise = run(if_false)
+    outputs = lax.cond(jnp.any(holds), mixed, lambda: otherwise)
+    return [Value(output, True, True) for output in outputs]

@@ -1,65 +1,92 @@
 """The shape of a pool, chosen from the shape of the problem. It affects speed and rounding alone.
 
-The CPU thresholds were measured on networks of 11 to 10,000 weights and 8 to 20,000 patterns. Those
-for accelerators were measured on an NVIDIA H100, with 11 to 33,000 weights.
+The CPU thresholds were measured on networks and curve fits of 4 to 33,000 weights and 4 to 30,000
+patterns, with 1 MB of L2 cache to a core. Those for accelerators are from an NVIDIA H100.
 """
 
-import functools
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-# Sizes are counts of the numbers that one lane has in a step's largest array.
-_TINY = 2**7  # launching the kernels costs more than running them
-_SMALL = 2**10
-_LARGEST_WITH_LANES_LAST = 2**14  # beyond this, matrix products beat broadcast sums
-_HUGE = 2**20  # one trial keeps a core busy
+from nmjax.trials.layout import Layout
+from nmjax.trials.workload import Workload
 
 
 class Plan(NamedTuple):
     """How one pool works through a block of trials."""
 
-    lanes: int
-    lanes_last: bool
-    """Whether the lane axis is last, for SIMD across trials, or first, for matrix products."""
-    ticks: int
-    """The evaluations between refills."""
+    layout: Layout
     capacity: int
     """The most trials in a block."""
+    ticks: int
+    """The most evaluations between refills."""
+    refill_cost: float | None
+    """In ticks. A refill comes early once idle lanes have wasted as much. None leaves that out."""
     platform: str
 
+    @property
+    def lanes(self) -> int:
+        return self.layout.lanes
 
-def make_plan(platform: str, trials: int, num_weights: int, size: int) -> Plan:
+    @property
+    def draws(self) -> int:
+        """The most restarts in one refill. On a CPU, drawing costs more than a tiny loss does."""
+        return max(self.lanes // 4, 1) if self.layout.is_cpu else self.lanes
+
+
+def make_plan(platform: str, trials: int, load: Workload) -> Plan:
     """Choose among few widths, so that few programs are compiled."""
-    lanes_last = size <= _LARGEST_WITH_LANES_LAST
-    if platform != "cpu":
-        return _accelerator_plan(platform, trials, num_weights, size, lanes_last)
-    if lanes_last and trials >= min(48, size // 64):
-        # Not fewer than 64: LLVM then unrolls the loop over the lanes instead of vectorising it.
-        lanes = 128 if size <= _TINY and trials >= 512 else 64
+    return (
+        _cpu_plan(trials, load) if platform == "cpu" else _accelerator_plan(platform, trials, load)
+    )
+
+
+def _cpu_plan(trials: int, load: Workload) -> Plan:
+    # A pool should fit in a core's cache, and yet spread the launch of a kernel over many lanes.
+    footprint = load.state + 2 * load.largest
+    if _suits_lanes_last(load) and trials >= min(24, footprint // 256):
+        # Not fewer than 32: LLVM then unrolls the loop over the lanes instead of vectorising it.
+        lanes, is_last = 64 if footprint <= 3500 else 32, True
+        if footprint <= 2**10 and trials >= 2**10:
+            lanes = 256 if footprint <= 400 and trials >= 2**12 else 128
     else:
-        lanes, lanes_last = (8 if trials >= 16 and size <= _HUGE else 1), False
-    capacity = int(np.clip(2**20 // num_weights, 4 * lanes, 64 * lanes))
-    return Plan(lanes, lanes_last, 8 if size <= _SMALL else 2, capacity, platform)
+        widest = 16 if footprint <= 20_000 else 4 if footprint <= 2**16 else 1
+        lanes, is_last = (
+            max(width for width in (1, 4, 16) if width <= min(widest, max(trials // 2, 1))),
+            False,
+        )
+    capacity = int(np.clip(2**19 // load.weights, 4 * lanes, 64 * lanes))
+    return Plan(
+        Layout(lanes, is_last, True), capacity, 64, 1.5 if footprint <= 2**10 else 0.25, "cpu"
+    )
 
 
-def _accelerator_plan(
-    platform: str, trials: int, num_weights: int, size: int, lanes_last: bool
-) -> Plan:
+def _suits_lanes_last(load: Workload) -> bool:
+    """Lanes last always vectorises, but needs many lanes, and so much cache."""
+    if 2 * load.narrow_work < load.work:
+        return load.weights <= 100 and max(load.state, load.largest) <= 5000
+    is_mostly_method = load.state > max(2**13, 2 * load.narrow_work)
+    return load.largest <= 2**17 and not is_mostly_method
+
+
+def _accelerator_plan(platform: str, trials: int, load: Workload) -> Plan:
     def power_of_two(at_most: int) -> int:
         return 1 << (max(at_most, 1).bit_length() - 1)
 
+    size = max(load.state, load.largest)
+    is_last = size <= 2**14
     # A block ends by waiting for its slowest trial, so have only one if memory allows. Narrow pools
     # all take the same time, and may as well share a program.
     wanted = max(2 * trials - 1, min(2**18 // size, 1024))
-    capacity = power_of_two(min(wanted, 2**25 // num_weights))
+    capacity = power_of_two(min(wanted, 2**25 // load.weights))
     # Once the device is busy, more lanes gain little and make that wait dearer, so they pay only in
-    # a long block. With the lanes first, `size` overstates the cost of matrix products.
-    busy, full = (2**22, 2**24) if lanes_last else (2**26, 2**27)
+    # a long block.
+    busy, full = (2**22, 2**24) if is_last else (2**26, 2**27)
     lanes = power_of_two(min(max(busy // size, capacity // 8), full // size, capacity, 2**17))
-    return Plan(lanes, lanes_last, 16 if lanes_last else 8, capacity, platform)
+    # Counting the idle lanes would make the host wait for the device at every tick.
+    return Plan(Layout(lanes, is_last, False), capacity, 16 if is_last else 8, None, platform)
 
 
 def draw_width(num_weights: int) -> int:
@@ -74,41 +101,3 @@ def num_pools(plan: Plan) -> int:
     if plan.platform != "cpu":
         return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def compiler_options(plan: Plan) -> dict[str, Any]:
-    """XLA's settings for the pool. Its defaults suit large arrays."""
-    by_platform: dict[str, dict[str, Any]] = {
-        "cpu": _cpu_options(plan),
-        # Lets a step's many small kernels overlap. Do not also unroll loops into command buffers:
-        # that fails, or is many times slower, if the loss or the method has a loop of its own.
-        "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
-    }
-    options = by_platform.get(plan.platform, {})
-    return {name: value for name, value in options.items() if _is_known(name, value)}
-
-
-def _cpu_options(plan: Plan) -> dict[str, Any]:
-    options = {
-        "xla_cpu_prefer_vector_width": 512,
-        # YNNPACK's kernels are many times slower than XLA's own on small reductions.
-        "xla_cpu_experimental_ynn_fusion_type": ""
-        if plan.lanes_last
-        else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-        # Spares most copies of the loop's state.
-        "xla_cpu_copy_insertion_use_region_analysis": True,
-    }
-    if plan.lanes > 1:
-        # Each core has its own pool. And the barriers of `lanes.py` must last until XLA has fused.
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner,cse_barrier_expander"
-    return options
-
-
-@functools.cache
-def _is_known(name: str, value: Any) -> bool:
-    """Options come and go between releases of jaxlib, and an unknown one is an error."""
-    try:
-        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True

@@ -6,17 +6,38 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nmjax.methods.protocol import keep_if
 from nmjax.solve.run import Outcome, Run
-from nmjax.staging import Program
+from nmjax.staging import Program, hoisted
 from nmjax.status import Status
-from nmjax.trials.lanes import vmap_lanes_last
+from nmjax.trials.lanes import map_lanes
 from nmjax.trials.plan import Plan
 
 _IDLE = int(Status.MAX_EVALS)  # any status but RUNNING would do
 
 
+class Programs(NamedTuple):
+    """The parts of a run, staged for one trial."""
+
+    start: Program
+    evaluate: Program
+    advance: Program
+    draw: Program | None
+    supply: Program | None
+
+
+class Block(NamedTuple):
+    """The trials that one pool is to work through."""
+
+    starts: jax.Array
+    """A row for each, padded to the plan's capacity."""
+    size: jax.Array
+    first: jax.Array
+    """The number of the first, among all the trials."""
+
+
 class Pool(NamedTuple):
-    """The lanes, and the block of trials that they are working through."""
+    """The lanes, and how far they have come through a block."""
 
     runs: Run
     trial: jax.Array
@@ -29,89 +50,130 @@ class Pool(NamedTuple):
 def empty_pool(plan: Plan, run: Run) -> Pool:
     """A pool of idle lanes. `run` gives the shapes and dtypes of one trial."""
 
-    def zeros(leaf: Any, count: int, is_last: bool) -> Any:
-        shape = (*leaf.shape, count) if is_last else (count, *leaf.shape)
+    def zeros(shape: tuple[int, ...], dtype: Any) -> Any:
         # NumPy compiles nothing, but cannot hold the random keys in some optimisers' states.
-        return (np if isinstance(leaf.dtype, np.dtype) else jnp).zeros(shape, leaf.dtype)
+        return (np if isinstance(dtype, np.dtype) else jnp).zeros(shape, dtype)
 
-    runs = jax.tree.map(lambda leaf: zeros(leaf, plan.lanes, plan.lanes_last), run)
+    runs = jax.tree.map(lambda leaf: zeros(plan.layout.shape(leaf.shape), leaf.dtype), run)
     runs.outcome.status[:] = _IDLE
-    outcomes = jax.tree.map(lambda leaf: zeros(leaf, plan.capacity, False), run.outcome)
-    runs, trial, num_started, outcomes = jax.device_put(
-        (runs, np.zeros(plan.lanes, np.int32), np.int32(0), outcomes)
-    )
-    return Pool(runs, trial, num_started, outcomes)
+    rows = jax.tree.map(lambda leaf: zeros((plan.capacity, *leaf.shape), leaf.dtype), run.outcome)
+    return Pool(*jax.device_put((runs, np.zeros(plan.lanes, np.int32), np.int32(0), rows)))
 
 
 def advance_pool(
-    plan: Plan,
-    start: Program,
-    advance: Program,
-    supply: Program | None,
-    pool: Pool,
-    starts: jax.Array,
-    first: jax.Array,
-    count: jax.Array,
-    rounds: jax.Array,
+    plan: Plan, programs: Programs, block: Block, pool: Pool, ticks: jax.Array
 ) -> tuple[Pool, jax.Array]:
-    """Work on the first `count` starts for at most `rounds` refills, and say if work remains.
+    """Evaluate every lane about `ticks` times, or until the block is done. Say if work remains."""
+    layout = plan.layout
+    evaluate, advance = hoisted(programs.evaluate), hoisted(programs.advance)
 
-    `start`, `advance` and `supply` are `start_run`, `advance_run` and `supply_start`, staged for
-    one trial. `first` is the number, among all the trials, of the block's first.
-    """
-    lane_axis = -1 if plan.lanes_last else 0
-
-    def on_every_lane(program: Program, *lanes: Any) -> Run:
-        return vmap_lanes_last(program, *lanes) if plan.lanes_last else jax.vmap(program)(*lanes)
-
-    def refill(pool: Pool) -> Pool:
-        is_idle = ~pool.runs.outcome.is_running
-        trial = pool.num_started + jnp.cumsum(is_idle, dtype=jnp.int32) - 1
-        # Lanes with no trial left to take repeat the last start, marked as idle.
-        fresh = on_every_lane(
-            start, jnp.moveaxis(starts[jnp.clip(trial, 0, count - 1)], 0, lane_axis)
-        )
-        fresh = fresh._replace(
-            outcome=fresh.outcome._replace(
-                status=jnp.where(trial < count, fresh.outcome.status, _IDLE)
-            )
-        )
-
-        def where_idle(new: jax.Array, old: jax.Array) -> jax.Array:
-            return jax.lax.select(
-                jax.lax.broadcast_in_dim(is_idle, old.shape, [lane_axis % old.ndim]), new, old
-            )
-
-        runs, trials = jax.tree.map(where_idle, (fresh, trial), (pool.runs, pool.trial))
-        if supply is not None:
-            numbers = (first + trials).astype(jnp.uint32)
-            assert runs.draws is not None
-            runs = jax.lax.cond(
-                jnp.any(runs.draws.is_waiting),
-                lambda runs: on_every_lane(supply, runs, numbers),
-                lambda runs: runs,
-                runs,
-            )
-        return Pool(runs, trials, jnp.minimum(trial[-1] + 1, count), pool.outcomes)
-
-    def record(pool: Pool) -> Pool:
-        def write(rows: jax.Array, lanes: jax.Array) -> jax.Array:
-            return rows.at[pool.trial].set(jnp.moveaxis(lanes, lane_axis, 0), mode="drop")
-
-        return pool._replace(outcomes=jax.tree.map(write, pool.outcomes, pool.runs.outcome))
+    def tick(runs: Run) -> Run:
+        found = map_lanes(layout, evaluate, runs.request)
+        return map_lanes(layout, advance, runs, jax.lax.optimization_barrier(found))
 
     def one_round(carry: tuple[Pool, jax.Array]) -> tuple[Pool, jax.Array]:
-        pool, rounds_left = carry
-        pool = refill(pool)
-        runs = jax.lax.fori_loop(
-            0, plan.ticks, lambda _, runs: on_every_lane(advance, runs), pool.runs
+        pool, ticks_left = _refill(plan, programs, block, carry[0]), carry[1]
+        if plan.refill_cost is None:
+            runs = jax.lax.fori_loop(0, plan.ticks, lambda _, runs: tick(runs), pool.runs)
+            return _record(plan, pool._replace(runs=runs)), ticks_left - plan.ticks
+
+        def tick_and_count(carry: tuple[Run, jax.Array, jax.Array]) -> Any:
+            runs, spent, wasted = tick(carry[0]), carry[1], carry[2]
+            return (
+                runs,
+                spent + 1,
+                wasted + _lanes_kept_waiting(runs, pool.num_started < block.size),
+            )
+
+        most_ticks, most_waste = (
+            jnp.minimum(ticks_left, plan.ticks),
+            int(plan.refill_cost * plan.lanes),
         )
-        return record(pool._replace(runs=runs)), rounds_left - 1
+        runs, spent, _ = jax.lax.while_loop(
+            lambda carry: (carry[1] < most_ticks) & (carry[2] <= most_waste),
+            tick_and_count,
+            (pool.runs, jnp.int32(0), jnp.int32(0)),
+        )
+        return _record(plan, pool._replace(runs=runs)), ticks_left - spent
 
     def has_work(pool: Pool) -> jax.Array:
-        return (pool.num_started < count) | jnp.any(pool.runs.outcome.is_running)
+        return (pool.num_started < block.size) | jnp.any(pool.runs.outcome.is_running)
 
     pool, _ = jax.lax.while_loop(
-        lambda carry: has_work(carry[0]) & (carry[1] > 0), one_round, (pool, rounds)
+        lambda carry: has_work(carry[0]) & (carry[1] > 0), one_round, (pool, ticks)
     )
     return pool, has_work(pool)
+
+
+def _lanes_kept_waiting(runs: Run, has_more: jax.Array) -> jax.Array:
+    """How many lanes a refill would set to work."""
+    is_running = runs.outcome.is_running
+    wants_draw = False if runs.draws is None else is_running & runs.draws.is_waiting
+    idle = jnp.sum(~is_running, dtype=jnp.int32)
+    waiting = jnp.sum(wants_draw, dtype=jnp.int32)
+    # With no trials left, the lanes that still run are all that a tick is for.
+    size = len(is_running)
+    return jnp.where(
+        has_more,
+        idle + waiting,
+        jnp.where(idle == size, 2 * size, waiting * size // jnp.maximum(size - idle, 1)),
+    )
+
+
+def _refill(plan: Plan, programs: Programs, block: Block, pool: Pool) -> Pool:
+    """Give the block's next trials to the idle lanes, and new starts to those that wait for one."""
+    layout, runs = plan.layout, pool.runs
+    is_idle = ~runs.outcome.is_running
+    next_trial = pool.num_started + _rank(is_idle)
+    trial = jnp.where(is_idle, next_trial, pool.trial)
+
+    def laid_out(rows: jax.Array) -> jax.Array:
+        return jax.lax.optimization_barrier(jnp.moveaxis(rows, 0, layout.axis))
+
+    # Lanes with no trial left to take repeat the last start, marked as idle.
+    rows = block.starts[jnp.clip(next_trial, 0, block.size - 1)]
+    if runs.draws is None:
+        weights = laid_out(rows)
+    else:
+        is_waiting = runs.draws.is_waiting & ~is_idle
+        is_served, drawn = _draw(plan, programs, is_waiting, block.first + trial, runs.draws.number)
+        weights = laid_out(jnp.where(is_served[:, None], drawn, rows))
+        supplied = map_lanes(layout, programs.supply, runs, weights)
+        runs = keep_if(~is_served, runs, supplied, layout.select)
+    fresh = map_lanes(layout, programs.start, weights)
+    status = jnp.where(next_trial < block.size, fresh.outcome.status, _IDLE)
+    fresh = fresh._replace(outcome=fresh.outcome._replace(status=status))
+    runs = keep_if(~is_idle, runs, fresh, layout.select)
+    return Pool(runs, trial, jnp.minimum(next_trial[-1] + 1, block.size), pool.outcomes)
+
+
+def _draw(
+    plan: Plan, programs: Programs, is_waiting: jax.Array, trial: jax.Array, number: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Draw for the first few lanes that wait. Return which those are, and a row for every lane."""
+    draw, rank = programs.draw, _rank(is_waiting)
+    assert draw is not None
+
+    def for_the_first() -> jax.Array:
+        places = jnp.where(is_waiting, rank, plan.draws)
+        trials, numbers = (
+            jnp.zeros(plan.draws, jnp.uint32).at[places].set(part.astype(jnp.uint32), mode="drop")
+            for part in (trial, number)
+        )
+        return jax.vmap(draw)(trials, numbers)
+
+    nothing = jnp.zeros((plan.draws, *draw.output.shape), draw.output.dtype)
+    drawn = jax.lax.cond(rank[-1] >= 0, for_the_first, lambda: nothing)
+    return is_waiting & (rank < plan.draws), drawn[jnp.clip(rank, 0, plan.draws - 1)]
+
+
+def _record(plan: Plan, pool: Pool) -> Pool:
+    def write(rows: jax.Array, lanes: jax.Array) -> jax.Array:
+        return rows.at[pool.trial].set(jnp.moveaxis(lanes, plan.layout.axis, 0), mode="drop")
+
+    return pool._replace(outcomes=jax.tree.map(write, pool.outcomes, pool.runs.outcome))
+
+
+def _rank(flags: jax.Array) -> jax.Array:
+    """Number the lanes that are flagged, from 0."""
+    return jnp.cumsum(flags, dtype=jnp.int32) - 1

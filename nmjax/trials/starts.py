@@ -1,5 +1,6 @@
 """Where trials begin: drawn by the problem's `init`, or given by the user."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -54,12 +55,14 @@ def prepare_starts(problem: Problem, trials: int | None, seed: int, starts: PyTr
     seed = checks.seed("seed", seed)
     number = jax.ShapeDtypeStruct((), np.uint32)
     init = None if problem.init is None else stage_model(_start, (problem.init,), number, number)
+    by_columns = getattr(problem.loss, "nmjax_by_columns", False)
     if starts is not None:
-        return _given(starts, trials, init, seed)
+        return _given(starts, trials, init, seed, by_columns)
     if init is None:
         raise ValueError("The problem has no `init`, so give `starts`.")
-    weights = functools.cache(lambda: _draw(problem, init, count, seed))
-    return Starts(space_of(init.output), weights, seed)
+    space = dataclasses.replace(space_of(init.output), by_columns=by_columns)
+    weights = functools.cache(lambda: _draw(problem, space, init, count, seed))
+    return Starts(space, weights, seed)
 
 
 def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:
@@ -68,8 +71,7 @@ def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:
     return params
 
 
-def _draw(problem: Problem, init: Program, trials: int, seed: int) -> np.ndarray:
-    space = space_of(init.output)
+def _draw(problem: Problem, space: Space, init: Program, trials: int, seed: int) -> np.ndarray:
     # XLA may round differently at each width, so the width must not depend on the number of trials.
     width = draw_width(space.size)
     numbers = (
@@ -90,9 +92,16 @@ def _draw_chunk(space: Space, init: Program, seed: jax.Array, trials: jax.Array)
     return jax.vmap(lambda trial: space.ravel(init(seed, trial)))(trials)
 
 
-def _given(starts: PyTree, trials: int | None, init: Program | None, seed: int) -> Starts:
+def _given(
+    starts: PyTree, trials: int | None, init: Program | None, seed: int, by_columns: bool
+) -> Starts:
     stacked = space_of(starts, "starts")
-    space = Space(stacked.structure, tuple(shape[1:] for shape in stacked.shapes), stacked.dtypes)
+    space = Space(
+        stacked.structure,
+        tuple(shape[1:] for shape in stacked.shapes),
+        stacked.dtypes,
+        by_columns=by_columns,
+    )
     counts = {shape[:1] for shape in stacked.shapes}
     expected = space.shapes if init is None else space_of(init.output).shapes
     if len(counts) != 1 or () in counts or space.shapes != expected:
@@ -106,7 +115,5 @@ def _given(starts: PyTree, trials: int | None, init: Program | None, seed: int) 
         raise ValueError(
             f"`trials` is {trials}, but `starts` holds {count}. Give one or the other."
         )
-    weights = np.hstack(
-        [np.asarray(leaf, space.dtype).reshape(count, -1) for leaf in jax.tree.leaves(starts)]
-    )
+    weights = space.join([np.asarray(leaf, space.dtype) for leaf in jax.tree.leaves(starts)], np)
     return Starts(space, lambda: weights, seed)

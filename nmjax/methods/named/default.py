@@ -16,7 +16,8 @@ from nmjax.methods.restarts import Restarts
 from nmjax.space import Space
 
 # Beyond this, the dense update costs more time than its fewer evaluations save.
-_MOST_DENSE_WEIGHTS = 256
+_MOST_DENSE_WEIGHTS = 128
+_MEMORY = 5
 
 
 def default(*, store_grad: bool = False) -> Method:
@@ -34,7 +35,7 @@ def default(*, store_grad: bool = False) -> Method:
         >>> print(nmjax.run_trials(nmjax.problems.parity(), nmjax.default(), trials=1000))
         Trials(1,000 goal_met)
     """
-    local = quasi_newton(BySize(Bfgs(phi=0.5), Lbfgs()), MAX_STEP, store_grad)
+    local = quasi_newton(BySize(Bfgs(phi=0.5), Lbfgs(_MEMORY)), MAX_STEP, store_grad)
     return Method.of(Default(local.rule))
 
 

@@ -1,0 +1,75 @@
+"""Operations on every lane, in the forms that XLA's CPU compiler vectorises.
+
+It vectorises only a kernel's innermost loop. So that loop must run along memory and be long, and
+any loop inside it must be short enough to unroll.
+"""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from nmjax.trials.layout import Layout
+
+_VECTOR = 16  # float32s
+_MOST_UNROLLED = 12
+_GROUP_SIZES = (8, 7, 6, 5)
+
+
+def reduce(
+    layout: Layout,
+    array: jax.Array,
+    axes: tuple[int, ...],
+    over: Callable[..., jax.Array] = lax.reduce_sum,
+    join: Callable[..., jax.Array] = lax.add,
+) -> jax.Array:
+    """`over(array, axes)`. Unless that runs along memory, it is done in groups of a few terms."""
+    long = [axis for axis, size in enumerate(array.shape) if size > 1]
+    if not layout.is_cpu or math.prod(array.shape[axis] for axis in axes) <= _MOST_UNROLLED:
+        return over(array, axes)
+    if long[-1] in axes and array.shape[long[-1]] >= _VECTOR:
+        return over(array, axes)
+
+    axis = max(axes, key=array.shape.__getitem__)
+    length = array.shape[axis]
+    terms = length if length <= _MOST_UNROLLED else min(_GROUP_SIZES, key=lambda t: length % t)
+    whole = length - length % terms
+    groups = (*array.shape[:axis], length // terms, terms, *array.shape[axis + 1 :])
+    parts = [over(lax.slice_in_dim(array, 0, whole, axis=axis).reshape(groups), (axis + 1,))]
+    if whole < length:
+        rest = over(lax.slice_in_dim(array, whole, length, axis=axis), (axis,))
+        parts.append(jnp.expand_dims(rest, axis))
+    totals = [reduce(layout, part, axes, over, join) for part in lax.optimization_barrier(parts)]
+    return join(*totals) if whole < length else totals[0]
+
+
+def flatly(
+    layout: Layout, function: Callable[[jax.Array], jax.Array], array: jax.Array
+) -> jax.Array:
+    """A costly function of each element, in one long loop if the rows are short."""
+    if not layout.is_cpu or array.ndim < 2 or array.shape[-1] >= 2 * _VECTOR:
+        return function(array)
+    flat = function(lax.optimization_barrier(array).ravel())
+    return lax.optimization_barrier(flat).reshape(array.shape)
+
+
+def write_row(layout: Layout, rows: jax.Array, row: jax.Array, index: jax.Array) -> jax.Array:
+    """`lax.dynamic_update_slice` of one whole row in each lane."""
+    shape = layout.of_one(rows)
+    index = jnp.clip(index.astype(jnp.int32), 0, shape[0] - 1)
+    if layout.is_last:  # a scatter would go one number at a time
+        is_hit = jnp.arange(shape[0], dtype=jnp.int32)[:, None] == index[None]
+        return lax.select(layout.broadcast(is_hit, shape), layout.broadcast(row, shape), rows)
+    # Unlike the scatter that `vmap` makes, this one does not copy the row first.
+    width = math.prod(shape[1:])
+    written = lax.scatter(
+        rows.reshape(layout.lanes * shape[0], width),
+        (jnp.arange(layout.lanes, dtype=jnp.int32) * shape[0] + index)[:, None],
+        row.reshape(layout.lanes, 1, width),
+        lax.ScatterDimensionNumbers((1, 2), (), (0,)),
+        unique_indices=True,
+        mode="promise_in_bounds",
+    )
+    return written.reshape(rows.shape)
