@@ -14,10 +14,9 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
-bench: $(VENV)/.demo
-	$(VENV)/bin/python -m experiments.engine_speed
-	$(VENV)/bin/python -m experiments.interface_speed
-	$(VENV)/bin/python -m experiments.method_speed
+# `make bench ONLY=papers` prints one table.
+bench: $(VENV)/.bench
+	$(VENV)/bin/python -m experiments.speed $(if $(ONLY),--only $(ONLY))
 
 # `make reproduce ONLY="I fig2"` reruns a part. ONLY=--help lists the parts and options.
 reproduce: $(VENV)/.reproduce
@@ -35,6 +34,6 @@ $(VENV)/.demo: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.reproduce: $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
+$(VENV)/.test $(VENV)/.lint $(VENV)/.reproduce $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable '.[$*]'
 	@touch $@

@@ -1,6 +1,6 @@
 """`python -m nmjax`."""
 
-from nmjax.cli import main
+from nmjax.cli import command
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(command())

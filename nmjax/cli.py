@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import optax
+import platformdirs
 
 import nmjax
 
@@ -146,6 +147,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     compare.add_argument("--float64", action="store_true", help="train in float64, not float32")
     return parser
+
+
+def command() -> int:
+    """`main`, in a process of its own, which keeps what it compiles for the next."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update(
+            "jax_compilation_cache_dir", str(platformdirs.user_cache_path("nmjax") / "jax")
+        )
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

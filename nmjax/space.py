@@ -39,6 +39,11 @@ class Space:
         """The shape and dtype of the flat weights."""
         return jax.ShapeDtypeStruct((self.size,), self.dtype)
 
+    @property
+    def params(self) -> PyTree:
+        """The shapes and dtypes of the params."""
+        return self.structure.unflatten(map(jax.ShapeDtypeStruct, self.shapes, self.dtypes))
+
     def ravel(self, params: PyTree) -> jax.Array:
         """Join the leaves into one vector."""
         leaves = self.structure.flatten_up_to(params)

@@ -78,7 +78,7 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
         if _is_data(leaf)
     ]
     call = _Call(function, structure, tuple(None if _is_data(leaf) else leaf for leaf in leaves))
-    if _is_sealed((function, bound)):
+    if is_sealed((function, bound)):
         traced = _sealed.trace(call, data, examples)
         closed, output = traced.jaxpr, traced.out_tree
     else:
@@ -191,14 +191,14 @@ def parametric(cls: type[T]) -> type[T]:
 _INERT = (Program, Space, str, int, float, jax.Array, np.ndarray, np.generic, type(None))
 
 
-def _is_sealed(thing: Any) -> bool:
+def is_sealed(thing: Any) -> bool:
     """Whether `thing` holds no code but nmjax's own."""
     if isinstance(thing, _INERT):
         return True
     if inspect.isfunction(thing):  # not by `__module__`, which `functools.wraps` copies
         return thing.__globals__.get("__name__", "").startswith("nmjax.") and not thing.__closure__
     if type(thing) in _PARAMETRIC:
-        return all(map(_is_sealed, vars(thing).values()))
+        return all(map(is_sealed, vars(thing).values()))
     if type(thing) in (tuple, list) or type(thing).__module__.startswith("nmjax."):
-        return isinstance(thing, tuple | list) and all(map(_is_sealed, thing))
+        return isinstance(thing, tuple | list) and all(map(is_sealed, thing))
     return False

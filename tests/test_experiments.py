@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import nmjax
-from experiments.textbook import textbook_nmbbp
+from experiments.speed.textbook import textbook_nmbbp
 
 
 @pytest.mark.usefixtures("x64")

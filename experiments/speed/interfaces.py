@@ -1,34 +1,30 @@
-"""Cold and warm times through each interface, on small and large problems.
-
-    python -m experiments.interface_speed
-
-Cold is the first call, with tracing and compiling. Each run is given a goal that it cannot meet, so
-that it spends its whole budget.
-"""
+"""One run through `update` and `minimize`, against `optax.lbfgs`; and the first call of each."""
 
 import functools
+import os
 import subprocess
 import sys
+import tempfile
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 import optax
 import pandas as pd
 
 import nmjax
-from experiments.speed.timing import measure
+from experiments.speed.timing import in_turns, random_leaves, timed, valley
 
-BUDGET = 100
+STEPS = 20
+_BUDGET = 40
+_FIRST_CALL = """
+import time, nmjax
+began = time.perf_counter()
+nmjax.run_trials(nmjax.problems.parity(), trials=1000)
+print(time.perf_counter() - began)
+"""
 
 
-def valley(params):
-    """Rosenbrock's function over each leaf."""
-    return sum(jnp.sum(100 * (w[1:] - w[:-1] ** 2) ** 2 + (1 - w[:-1]) ** 2) for w in params)
-
-
-def optax_update(opt, params):
-    """One jitted step, loss and gradient included, from where ten steps have led."""
+def optax_steps(opt, params):
+    """A call that takes `STEPS` jitted steps, each with its loss and gradient."""
 
     @jax.jit
     def step(params, state):
@@ -36,59 +32,67 @@ def optax_update(opt, params):
         updates, state = opt.update(grad, state, params, value=value, grad=grad, value_fn=valley)
         return optax.apply_updates(params, updates), state
 
-    @functools.cache
-    def under_way():
-        return functools.reduce(
-            lambda carry, _: step(*carry), range(10), (params, opt.init(params))
+    start = params, opt.init(params)
+    return lambda: functools.reduce(lambda carry, _: step(*carry), range(STEPS), start)
+
+
+@jax.jit
+def _lbfgs_loop(params):
+    """The loop of Optax's docs, until it has spent the budget. It returns the evaluations too."""
+    opt = optax.lbfgs()
+
+    def step(carry):
+        params, state, evals = carry
+        value, grad = optax.value_and_grad_from_state(valley)(params, state=state)
+        updates, state = opt.update(grad, state, params, value=value, grad=grad, value_fn=valley)
+        evals += optax.tree.get(state, "num_linesearch_steps")
+        return optax.apply_updates(params, updates), state, evals
+
+    start = params, opt.init(params), 1
+    return jax.lax.while_loop(lambda carry: carry[2] < _BUDGET, step, start)[::2]
+
+
+def against_lbfgs() -> pd.DataFrame:
+    """Microseconds for each step of `update`, and for each evaluation of `minimize`."""
+    rows = {}
+    for leaves, size in [(2, 5), (60, 2), (2, 500_000), (60, 16_667)]:
+        params = random_leaves(leaves, size)
+        solve = functools.partial(nmjax.minimize, valley, max_evals=_BUDGET)
+        updates = {"`update`": nmjax.default(), "`optax.lbfgs`": optax.lbfgs()}
+        timings = in_turns({name: optax_steps(opt, params) for name, opt in updates.items()})
+        row = {name: 1e6 * timing.warm / STEPS for name, timing in timings.items()}
+        runs = {
+            "`minimize`": solve,
+            "`jit(minimize)`": jax.jit(solve),
+            "with `optax.lbfgs`": jax.jit(functools.partial(solve, method=optax.lbfgs())),
+            "Optax's loop": _lbfgs_loop,
+        }
+        timings = in_turns({name: functools.partial(run, params) for name, run in runs.items()})
+        for name, (_, warm, result) in timings.items():
+            evals = result[1] if runs[name] is _lbfgs_loop else result.num_evals
+            row[name] = 1e6 * warm / int(evals)
+        row["Cold `minimize`, s"] = timings["`minimize`"].cold
+        row["Cold loop, s"] = timings["Optax's loop"].cold
+        rows[f"{leaves * size:,} weights, {leaves} leaves"] = row
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def cold() -> pd.DataFrame:
+    """Seconds, each in a new process."""
+    with tempfile.TemporaryDirectory() as cache:
+
+        def python(*arguments: str, **settings: str) -> bytes:
+            return subprocess.check_output(
+                [sys.executable, *arguments], env=os.environ | settings, stderr=subprocess.DEVNULL
+            )
+
+        command = functools.partial(
+            python, "-m", "nmjax", "compare", "parity", JAX_COMPILATION_CACHE_DIR=cache
         )
-
-    return lambda: step(*under_way())
-
-
-def network(sizes, patterns):
-    rng = np.random.default_rng(0)
-    x, y = rng.normal(size=(patterns, sizes[0])), rng.normal(size=(patterns, sizes[-1]))
-    return nmjax.mlp_problem(x, y, sizes[1:-1], goal=0, max_evals=BUDGET)
-
-
-def cases():
-    for leaves, size in [(2, 5), (60, 100), (2, 500_000)]:
-        rng = np.random.default_rng(0)
-        params = [jnp.asarray(rng.uniform(-1, 1, size)) for _ in range(leaves)]
-        shape = f"{leaves * size:,} weights in {leaves} leaves"
-        for name, opt in {"default": nmjax.default(), "optax.lbfgs": optax.lbfgs()}.items():
-            yield f"update, {name}", shape, optax_update(opt, params)
-        solve = functools.partial(nmjax.minimize, valley, goal=-1, max_evals=BUDGET)
-        yield "minimize", shape, functools.partial(solve, params)
-        yield "jit(minimize)", shape, functools.partial(jax.jit(solve), params)
-
-    for sizes, patterns, counts in [
-        ((4, 5, 1), 24, (1, 1000, 100_000)),
-        ((10, 12, 12, 3), 200, (1, 100)),
-        ((100, 300, 10), 2000, (4,)),
-    ]:
-        for trials in counts:
-            shape = f"{'-'.join(map(str, sizes))}, {patterns:,} patterns, {trials:,} trials"
-            call = functools.partial(nmjax.run_trials, network(sizes, patterns), trials=trials)
-            yield "run_trials", shape, call
-
-    command = [sys.executable, "-m", "nmjax", "compare", "parity"]
-    yield (
-        "nmjax compare",
-        "parity, 4,000 trials",
-        lambda: subprocess.run(command, check=True, capture_output=True).stdout,
-    )
-
-
-def main() -> None:
-    rows = []
-    for interface, shape, call in cases():
-        jax.clear_caches()
-        cold, warm, _ = measure(call)
-        rows.append((interface, shape, cold, 1e3 * warm))
-    table = pd.DataFrame(rows, columns=["interface", "problem", "cold s", "warm ms"])
-    print(table.to_string(index=False, float_format="{:,.3f}".format))
-
-
-if __name__ == "__main__":
-    main()
+        seconds = {
+            "`import nmjax`": timed(lambda: python("-c", "import nmjax"))[0],
+            "The first `run_trials` on parity, 1,000 trials": float(python("-c", _FIRST_CALL)),
+            "`nmjax compare parity`, whole, the first time": timed(command)[0],
+            "The same again": timed(command)[0],
+        }
+    return pd.DataFrame({"Seconds": seconds})

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 import nmjax
@@ -72,9 +71,9 @@ def best_cut_off(steps: np.ndarray, met: np.ndarray, block: int) -> tuple[float,
     return costs.min(), int(cut_offs[costs.argmin()])
 
 
-def tune(problem: nmjax.Problem, starts, log: Callable = print) -> Setup | None:
-    """The setup with the most successes per second, or None if no peer had any."""
-    run, per_call = runner(problem, starts), batches.trials_per_call(problem, starts)
+def tune(problem: nmjax.Problem, starts, run: Callable, log: Callable) -> Setup:
+    """The setup with the most successes per second."""
+    per_call = batches.trials_per_call(problem, starts)
     pilots: dict[str, dict[float, tuple[np.ndarray, np.ndarray]]] = {}
     speeds: dict[Setup, float] = {}
 
@@ -102,8 +101,6 @@ def tune(problem: nmjax.Problem, starts, log: Callable = print) -> Setup | None:
             pilots[peer][rate] = run(pilot._replace(rate=rate, cut_off=cut_off), _SECONDS)[1:3]
             try_out(best_for(peer, first_block, pilot.tuned_xla))
 
-    if not speeds[leader()]:
-        return None
     for peer in sorted(pilots, key=lambda peer: -speeds[leader(peer)])[:_FINALISTS]:
         if _FAR_BEHIND * speeds[leader(peer)] > speeds[leader()]:
             for block in _blocks(peer, per_call, starts):
@@ -119,8 +116,8 @@ def tune(problem: nmjax.Problem, starts, log: Callable = print) -> Setup | None:
         *_, met, seconds = run(setup, 3 * _SECONDS)
         speeds[setup] = met.sum() / seconds
     for peer in pilots:
-        log(f"    {speeds[leader(peer)]:12,.0f}/s  {leader(peer)}")
-    jax.clear_caches()
+        speed = speeds[leader(peer)]
+        log(f"    {speed:12,.0f}/s  {leader(peer)}" if speed else f"      far behind    {peer}")
     return leader()
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from nmjax.methods.damping import BOLDNESS, DAMPING, Damped, damp
 from nmjax.methods.numerics import product, zero_unless_finite
-from nmjax.methods.protocol import Evaluation, Scratch, Secant, choose
+from nmjax.methods.protocol import Evaluation, Scratch, Secant
 from nmjax.methods.sizes import grown, sizes_at
 from nmjax.space import Space
 
@@ -116,23 +116,22 @@ class Lbfgs(NamedTuple):
         peaks = jnp.maximum(jnp.where(goes_on, fading * state.peaks, 0), jnp.abs(g) * sizes)
         per_peak = 1 / jnp.mean(peaks)
 
-        # In units of the sizes and of the mean peak, the diagonal is 1 / stiffness, or else 1.
+        # Measured against the sizes and the mean peak, the diagonal is 1 / stiffness.
         s2 = jnp.square(last.step / sizes)
         y2 = jnp.square(pair.grad_change(last, g) * sizes * per_peak)
-        stiffness, y_size, first_length = 1, jnp.sum(y2), 1
-        advantage = state.advantage
+        y_size, advantage = jnp.sum(y2), state.advantage
         if self.precondition:
-            by_peaks = peaks * per_peak + _FLOOR
-            scaled_size = jnp.sum(y2 / by_peaks)
-            # Each misfit is 1 / cos² of the angle between s and the diagonal times y.
-            gain = jnp.log(jnp.sum(s2) / jnp.sum(s2 * by_peaks) * (y_size / scaled_size))
+            stiffness, first_length = peaks * per_peak + _FLOOR, jnp.ones_like(per_peak)
+            scaled_size = jnp.sum(y2 / stiffness)
+            # A diagonal's misfit is 1 / cos² of the angle between s and the diagonal times y.
+            gain = jnp.log(jnp.sum(s2) / jnp.sum(s2 * stiffness) * (y_size / scaled_size))
             advantage = jnp.where(goes_on & jnp.isfinite(gain), _RECALL * advantage + gain, 0)
-            stiffness, y_size = choose(advantage >= 0, (by_peaks, scaled_size), (1, y_size))
+            stiffness = jnp.where(advantage >= 0, stiffness, 1)
+            y_size = jnp.where(advantage >= 0, scaled_size, y_size)
         else:
-            first_length = jnp.max(peaks) * per_peak
+            stiffness, first_length = jnp.ones_like(peaks), jnp.max(peaks) * per_peak
 
         bold = BOLDNESS * (pair.curvature * per_peak) / y_size
         scale = jnp.where(goes_on, bold, _FIRST_STEP / first_length) * per_peak
-        diagonal = sizes * (sizes * scale) / stiffness
-        proposal = -pairs.times(g, zero_unless_finite(diagonal))
+        proposal = -pairs.times(g, zero_unless_finite(sizes * (sizes * scale) / stiffness))
         return LbfgsState(pairs, sizes, peaks, advantage, jnp.sum(g * proposal), age), proposal

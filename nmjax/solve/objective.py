@@ -13,7 +13,7 @@ from nmjax import checks
 from nmjax.methods.protocol import Evaluation, ResidualSpace, nan_unless_finite
 from nmjax.solve.jacobian import check_fits_in_memory, jacobian_columns
 from nmjax.space import PyTree, Space
-from nmjax.staging import Program, parametric, stage_model
+from nmjax.staging import Program, equations, is_sealed, parametric, stage_model
 
 Loss = Callable[..., jax.Array]
 Found = tuple[jax.Array, dict[str, jax.Array], jax.Array | None]
@@ -46,8 +46,8 @@ class Objective(NamedTuple):
 
     def read(self, weights: jax.Array, found: Found) -> tuple[jax.Array, jax.Array, Evaluation]:
         """Return the loss in the user's units, what the goal is on, and what the method is told."""
-        value, parts, measure = found
-        parts = dict(parts)
+        value, measure = found[0], found[2]
+        parts: dict[str, Any] = dict(found[1])
         told = nan_unless_finite(parts.pop("value"), *parts.values())
         unit = jnp.asarray(self.unit, told.dtype)
         seen = Evaluation(
@@ -99,10 +99,40 @@ def make_objective(
             "or use an MLP with a squared loss."
         )
     with full_precision():
+        if goal_on is None and set(needs) <= {"grad", "hessian"}:
+            loss, args = _traced_if_quicker(loss, args, space)
         program = stage_model(_evaluate, (loss, goal_on, args, space, needs), space.weights)
     if (residuals := program.output[1].get("residuals")) is not None:
         space = ResidualSpace(**vars(space), num_residuals=residuals.size)
     return Objective(program, space, _unit(loss))
+
+
+@parametric
+class _TracedLoss:
+    program: Program
+    nmjax_unit: Any
+
+    def __call__(self, params: PyTree) -> jax.Array:
+        return self.program(params)
+
+
+def _traced_if_quicker(
+    loss: Any, args: tuple[Any, ...], space: Space
+) -> tuple[Any, tuple[Any, ...]]:
+    """A user's loss is traced at every call, but its derivatives need not be.
+
+    They are then remembered by the trace, unless it has rules of its own, which may read globals.
+    """
+    if is_sealed((loss, args)):
+        return loss, args
+    program = stage_model(_scalar_loss, (loss, args), space.params)
+    if any(eqn.primitive.name.startswith("custom_") for eqn in equations(program.code.jaxpr)):
+        return loss, args
+    return _TracedLoss(program, _unit(loss)), ()
+
+
+def _scalar_loss(loss: Loss, args: tuple[Any, ...], params: PyTree) -> jax.Array:
+    return checks.scalar_loss("loss", loss(params, *args))
 
 
 def _unit(loss: Any) -> Any:
@@ -118,10 +148,7 @@ def _evaluate(
     needs: tuple[str, ...],
     weights: jax.Array,
 ) -> Found:
-    unit = _unit(loss)
-
-    def scalar_loss(params: PyTree) -> jax.Array:
-        return checks.scalar_loss("loss", loss(params, *args))
+    unit, scalar_loss = _unit(loss), functools.partial(_scalar_loss, loss, args)
 
     def gradient(weights: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         # By leaf and then joined: differentiating through slices of the vector makes slow kernels.

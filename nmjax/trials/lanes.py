@@ -88,7 +88,7 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     if not any(value.has_lanes for value in inputs):
         return _shared(as_list(bind(*(value.array for value in inputs))))
     if name == "cond" and layout.is_cpu and inputs[0].has_lanes and _is_plain_if(eqn):
-        return _map_if(layout, inputs[0].array != 0, *params["branches"], inputs[1:])
+        return _map_if(layout, inputs[0].array != 0, params["branches"], inputs[1:])
 
     result = eqn.outvars[0].aval if eqn.outvars else None
     shape = getattr(result, "shape", ())
@@ -133,9 +133,7 @@ def _is_plain_if(eqn: Any) -> bool:
     return len(eqn.params["branches"]) == 2 and not eqn.effects and not is_by_platform
 
 
-def _map_if(
-    layout: Layout, holds: jax.Array, if_false: Any, if_true: Any, inputs: list[Value]
-) -> list[Value]:
+def _map_if(layout: Layout, holds: jax.Array, branches: Any, inputs: list[Value]) -> list[Value]:
     """As `vmap` does, run both branches and choose. But skip the true one if no lane takes it."""
 
     def run(branch: Any) -> list[jax.Array]:
@@ -143,8 +141,10 @@ def _map_if(
         return [value.spread(layout) for value in _map_call(layout, branch, copies)]
 
     def mixed() -> list[jax.Array]:
-        return [layout.select(holds, *pair) for pair in zip(run(if_true), otherwise, strict=True)]
+        return [
+            layout.select(holds, *pair) for pair in zip(run(branches[1]), otherwise, strict=True)
+        ]
 
-    otherwise = run(if_false)
+    otherwise = run(branches[0])
     outputs = lax.cond(jnp.any(holds), mixed, lambda: otherwise)
     return [Value(output, True, True) for output in outputs]

@@ -46,20 +46,23 @@ def make_plan(platform: str, trials: int, load: Workload) -> Plan:
 def _cpu_plan(trials: int, load: Workload) -> Plan:
     # A pool should fit in a core's cache, and yet spread the launch of a kernel over many lanes.
     footprint = load.state + 2 * load.largest
-    if _suits_lanes_last(load) and trials >= min(24, footprint // 256):
+    is_tiny = footprint <= 2**10  # launching the kernels costs as much as running them
+    is_last = _suits_lanes_last(load) and trials >= min(24, footprint // 256)
+    if is_last and is_tiny and trials >= 2**11:
+        lanes = 256 if footprint <= 400 else 128
+    elif is_last:
         # Not fewer than 32: LLVM then unrolls the loop over the lanes instead of vectorising it.
-        lanes, is_last = 64 if footprint <= 3500 else 32, True
-        if footprint <= 2**10 and trials >= 2**10:
-            lanes = 256 if footprint <= 400 and trials >= 2**12 else 128
+        lanes = 64 if footprint <= 3500 else 32
+    elif trials >= 32 and footprint <= 20_000:
+        lanes = 16
     else:
-        widest = 16 if footprint <= 20_000 else 4 if footprint <= 2**16 else 1
-        lanes, is_last = (
-            max(width for width in (1, 4, 16) if width <= min(widest, max(trials // 2, 1))),
-            False,
-        )
-    capacity = int(np.clip(2**19 // load.weights, 4 * lanes, 64 * lanes))
+        lanes = 4 if trials >= 8 and footprint <= 2**16 else 1
     return Plan(
-        Layout(lanes, is_last, True), capacity, 64, 1.5 if footprint <= 2**10 else 0.25, "cpu"
+        layout=Layout(lanes, is_last, is_cpu=True),
+        capacity=int(np.clip(2**19 // load.weights, 4 * lanes, 64 * lanes)),
+        ticks=int(np.clip(2**26 // (lanes * load.work), 1, 32)),
+        refill_cost=1.5 if is_tiny else 0.25,
+        platform="cpu",
     )
 
 

@@ -1,5 +1,6 @@
 """The trial engine: a pool of lanes, each running one trial and refilled soon after that ends."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -29,10 +30,10 @@ class Programs(NamedTuple):
 class Block(NamedTuple):
     """The trials that one pool is to work through."""
 
-    starts: jax.Array
+    starts: Any
     """A row for each, padded to the plan's capacity."""
-    size: jax.Array
-    first: jax.Array
+    size: Any
+    first: Any
     """The number of the first, among all the trials."""
 
 
@@ -73,27 +74,7 @@ def advance_pool(
 
     def one_round(carry: tuple[Pool, jax.Array]) -> tuple[Pool, jax.Array]:
         pool, ticks_left = _refill(plan, programs, block, carry[0]), carry[1]
-        if plan.refill_cost is None:
-            runs = jax.lax.fori_loop(0, plan.ticks, lambda _, runs: tick(runs), pool.runs)
-            return _record(plan, pool._replace(runs=runs)), ticks_left - plan.ticks
-
-        def tick_and_count(carry: tuple[Run, jax.Array, jax.Array]) -> Any:
-            runs, spent, wasted = tick(carry[0]), carry[1], carry[2]
-            return (
-                runs,
-                spent + 1,
-                wasted + _lanes_kept_waiting(runs, pool.num_started < block.size),
-            )
-
-        most_ticks, most_waste = (
-            jnp.minimum(ticks_left, plan.ticks),
-            int(plan.refill_cost * plan.lanes),
-        )
-        runs, spent, _ = jax.lax.while_loop(
-            lambda carry: (carry[1] < most_ticks) & (carry[2] <= most_waste),
-            tick_and_count,
-            (pool.runs, jnp.int32(0), jnp.int32(0)),
-        )
+        runs, spent = _until_refill(plan, tick, pool.runs, pool.num_started < block.size)
         return _record(plan, pool._replace(runs=runs)), ticks_left - spent
 
     def has_work(pool: Pool) -> jax.Array:
@@ -105,19 +86,28 @@ def advance_pool(
     return pool, has_work(pool)
 
 
-def _lanes_kept_waiting(runs: Run, has_more: jax.Array) -> jax.Array:
-    """How many lanes a refill would set to work."""
-    is_running = runs.outcome.is_running
-    wants_draw = False if runs.draws is None else is_running & runs.draws.is_waiting
-    idle = jnp.sum(~is_running, dtype=jnp.int32)
-    waiting = jnp.sum(wants_draw, dtype=jnp.int32)
-    # With no trials left, the lanes that still run are all that a tick is for.
-    size = len(is_running)
-    return jnp.where(
-        has_more,
-        idle + waiting,
-        jnp.where(idle == size, 2 * size, waiting * size // jnp.maximum(size - idle, 1)),
+def _until_refill(
+    plan: Plan, tick: Callable[[Run], Run], runs: Run, has_more: jax.Array
+) -> tuple[Run, Any]:
+    """Tick until waiting has cost as much as a refill would. Return the runs and the ticks."""
+    if plan.refill_cost is None:
+        return jax.lax.fori_loop(0, plan.ticks, lambda _, runs: tick(runs), runs), plan.ticks
+
+    def tick_and_count(carry: tuple[Run, jax.Array, jax.Array]) -> tuple[Run, jax.Array, jax.Array]:
+        runs, spent, wasted = tick(carry[0]), carry[1], carry[2]
+        is_running = runs.outcome.is_running
+        is_busy = is_running if runs.draws is None else is_running & ~runs.draws.is_waiting
+        running, busy = (jnp.sum(flags, dtype=jnp.float32) for flags in (is_running, is_busy))
+        # Once the block has no trials left to give, a lane that has stopped is no waste.
+        could_be_busy = jnp.where(has_more, plan.lanes, running)
+        return runs, spent + 1, wasted + jnp.where(busy > 0, 1 - busy / could_be_busy, jnp.inf)
+
+    runs, spent, _ = jax.lax.while_loop(
+        lambda carry: (carry[1] < plan.ticks) & (carry[2] <= plan.refill_cost),
+        tick_and_count,
+        (runs, jnp.int32(0), jnp.float32(0)),
     )
+    return runs, spent
 
 
 def _refill(plan: Plan, programs: Programs, block: Block, pool: Pool) -> Pool:

@@ -2,14 +2,17 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+from jax.extend import core
 
-from nmjax.staging import Code, equations
+from nmjax.staging import Code
 
 _RESHAPES = {"broadcast_in_dim", "reshape", "slice", "squeeze", "transpose", "jit"}
 _SHORT_ROW = 24
+_WHILE_TURNS = 100  # a guess
 
 
 class Workload(NamedTuple):
@@ -30,24 +33,30 @@ class Workload(NamedTuple):
 def workload_of(start: Code, evaluate: Code) -> Workload:
     """`start` returns a run, and `evaluate` is its loss."""
     run = start.abstract().output
-    arrays = [
-        var.aval
-        for eqn in equations(evaluate.jaxpr)
-        for var in eqn.outvars
-        if eqn.primitive.name not in _RESHAPES and hasattr(var.aval, "shape")
-    ]
+    arrays = list(_arrays(evaluate.jaxpr))
     return Workload(
         weights=_size(run.request),
         state=sum(map(_size, jax.tree.leaves(run))),
-        largest=max(map(_size, [run.request, *arrays])),
-        work=sum(map(_size, arrays)),
-        narrow_work=sum(_size(array) for array in arrays if _row_length(array) < _SHORT_ROW),
+        largest=max(_size(array) for array, _ in [(run.request, 1), *arrays]),
+        work=1 + sum(times * _size(array) for array, times in arrays),
+        narrow_work=sum(times * _size(array) for array, times in arrays if _is_narrow(array)),
     )
+
+
+def _arrays(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[tuple[Any, int]]:
+    """Each array that is computed, and about how often."""
+    for eqn in jaxpr.eqns:
+        name = eqn.primitive.name
+        turns = eqn.params["length"] if name == "scan" else _WHILE_TURNS if name == "while" else 1
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from _arrays(inner, times * turns)
+        if name not in _RESHAPES:
+            yield from ((var.aval, times) for var in eqn.outvars if hasattr(var.aval, "shape"))
 
 
 def _size(array: Any) -> int:
     return math.prod(array.shape) * max(array.dtype.itemsize // 4, 1)
 
 
-def _row_length(array: Any) -> int:
-    return next((length for length in reversed(array.shape) if length > 1), 1)
+def _is_narrow(array: Any) -> bool:
+    return next((length for length in reversed(array.shape) if length > 1), 1) < _SHORT_ROW

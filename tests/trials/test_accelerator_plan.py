@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -6,15 +7,19 @@ import numpy as np
 import pytest
 
 import nmjax
+from nmjax.solve.run import make_task
+from nmjax.space import space_of
 from nmjax.trials import host
 from nmjax.trials.plan import make_plan
+from nmjax.trials.pool import Block, advance_pool, empty_pool
+from nmjax.trials.workload import Workload, workload_of
 
 
 def test_a_pool_fits_in_memory_and_takes_one_block_if_it_can():
     for trials, weights, ratio in itertools.product(
         (1, 1000, 1025, 10**6, 10**8), (1, 46, 10**4, 10**8), (1, 100)
     ):
-        plan = make_plan("gpu", trials, weights, ratio * weights)
+        plan = make_plan("gpu", trials, Workload(weights, weights, ratio * weights, 1, 1))
         assert 1 <= plan.lanes <= plan.capacity
         assert plan.lanes == 1 or plan.lanes * ratio * weights <= 2**27
         assert plan.capacity == 1 or plan.capacity * weights <= 2**25
@@ -23,7 +28,8 @@ def test_a_pool_fits_in_memory_and_takes_one_block_if_it_can():
 
 @pytest.mark.parametrize("lanes_last", [True, False])
 def test_products_in_a_users_loss_get_full_precision(lanes_last, monkeypatch):
-    plan = make_plan("gpu", trials=2, num_weights=40, size=50)._replace(lanes_last=lanes_last)
+    plan = make_plan("gpu", 2, Workload(40, 50, 50, 1, 1))
+    plan = plan._replace(layout=plan.layout._replace(is_last=lanes_last))
     monkeypatch.setattr(host, "make_plan", lambda *_: plan)
     texts, compile_ = [], jax.stages.Lowered.compile
 
@@ -51,3 +57,20 @@ def test_minimize_gives_full_precision_unless_told_otherwise():
     assert text.count("stablehlo.dot_general") == text.count("[HIGHEST, HIGHEST]") > 0
     with jax.default_matmul_precision("bfloat16"):
         assert "HIGHEST" not in lowered().as_text()
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize(("inputs", "hidden"), [(12, 2), (20, 8), (100, 200)])
+def test_the_engine_lowers_for_accelerators_at_full_precision(platform, inputs, hidden):
+    """The dense method, the limited one, and lanes first; each with restarts."""
+    problem = nmjax.mlp_problem(np.eye(inputs), np.eye(inputs), hidden)
+    space = space_of(jax.eval_shape(problem.init, jax.random.key(0)))
+    limits = 0.1, None, None, 100
+    task = make_task(None, problem.loss, problem.args, space, *limits, problem.init, np.uint32(0))
+    programs = host.stage_programs(task)
+    plan = make_plan(platform, 8, workload_of(programs.start.code, programs.evaluate.code))
+    assert plan.layout.is_last == (hidden < 100)
+    block = Block(np.zeros((plan.capacity, space.size), np.float32), 1, 0)
+    engine = jax.export.export(jax.jit(functools.partial(advance_pool, plan)), platforms=[platform])
+    text = engine(programs, block, empty_pool(plan, programs.start.output), 1).mlir_module()
+    assert text.count("stablehlo.dot_general") == text.count("[HIGHEST, HIGHEST]") > 0

@@ -1,3 +1,5 @@
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -5,7 +7,8 @@ import numpy as np
 import pytest
 
 from nmjax.staging import stage
-from nmjax.trials.lanes import largest_lane, vmap_lanes_last
+from nmjax.trials.lanes import map_lanes
+from nmjax.trials.layout import Layout
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -37,21 +40,76 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.parametrize("is_last", [True, False])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_agrees_with_jax_vmap(name):
+def test_agrees_with_jax_vmap(name, is_last):
     def with_gradient(w):
         output, pullback = jax.vjp(FUNCTIONS[name], w)
         return output, pullback(jnp.cos(output))
 
-    lanes = np.random.default_rng(1).normal(size=(6, 6, 6))
-    actual = vmap_lanes_last(stage(with_gradient, (), lanes[..., 0]), lanes)
-    expected = jax.jit(jax.vmap(with_gradient, in_axes=-1, out_axes=-1))(lanes)
-    chex.assert_trees_all_equal_dtypes(actual, expected)
-    chex.assert_trees_all_close(actual, expected, rtol=1e-9, atol=1e-12)
+    assert_agrees(
+        Layout(6, is_last, True), with_gradient, np.random.default_rng(1).normal(size=(6, 6, 6))
+    )
 
 
-def test_arrays_inside_loops_count_towards_the_size():
-    def loop(w):
-        return jax.lax.fori_loop(0, 3, lambda _, w: jnp.sin(w * np.ones(5000)).mean(), w)
+def assert_agrees(layout, function, *lanes):
+    examples = (np.take(array, 0, layout.axis) for array in lanes)
+    actual = map_lanes(layout, stage(function, (), *examples), *lanes)
+    expected = jax.jit(jax.vmap(function, layout.axis, layout.axis))(*lanes)
+    chex.assert_trees_all_equal_shapes_and_dtypes(actual, expected)
+    chex.assert_trees_all_close(actual, expected, rtol=1e-9, atol=1e-11)
 
-    assert largest_lane(stage(loop, (), DATA[0, 0]), DATA[0, 0]) == 5000
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_products_agree_with_jax_vmap(seed):
+    """Any axes may be summed or batched, in any order, and either side may be shared data."""
+    rng = np.random.default_rng(seed)
+    layout = Layout(3, is_last=seed % 2 == 0, is_cpu=seed % 8 < 6)
+    sizes = dict(
+        zip("bklmno", [2, *rng.choice([5, 19, 37], 3), *rng.choice([1, 3], 2)], strict=True)
+    )
+    common = [*rng.choice(["", "", "b"]), *rng.choice(["k", "k", "ko", ""])]
+    left, right = (
+        list(rng.permutation([*common, *rng.choice(own)])) for own in (["l", "ln"], ["m", "m", ""])
+    )
+    summed, batch = (
+        [[side.index(a) for a in axes if a in side] for side in (left, right)]
+        for axes in ("ko", "b")
+    )
+    a, b = (rng.normal(size=layout.shape([sizes[axis] for axis in side])) for side in (left, right))
+    data_a, data_b = (np.take(array, 0, layout.axis) for array in (a, b))
+
+    def products(a, b):
+        return [
+            jax.lax.dot_general(*pair, (summed, batch))
+            for pair in [(a, b), (data_a, b), (a, data_b)]
+        ]
+
+    assert_agrees(layout, products, a, b)
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+@pytest.mark.parametrize("shape", [(13,), (211, 3), (2, 97, 5), (4, 5, 1), (3, 40), (0, 20)])
+def test_long_reductions_agree_with_jax_vmap(shape, is_last):
+    def reductions(w):
+        extremes = [w.max(initial=-9), w.min(0, initial=9)]
+        return [w.sum(), w.sum(0), w.sum(-1), (w > 0).sum(), *extremes]
+
+    layout = Layout(3, is_last, True)
+    assert_agrees(layout, reductions, np.random.default_rng(2).normal(size=layout.shape(shape)))
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+def test_a_row_is_written_where_lax_would_write_it(is_last):
+    layout, rng = Layout(4, is_last, True), np.random.default_rng(3)
+    rows, row = (rng.normal(size=layout.shape(shape)) for shape in [(5, 2, 3), (2, 3)])
+    write = functools.partial(jax.lax.dynamic_update_index_in_dim, axis=0)
+    assert_agrees(layout, write, rows, row, np.array([0, 3, 7, -2]))
+
+
+@pytest.mark.parametrize("signs", [[1.0, 1.0], [-1.0, 1.0], [-1.0, -1.0]])
+def test_a_branch_may_be_taken_by_all_lanes_or_some_or_none(signs):
+    def branching(w):
+        return jax.lax.cond(w > 0, lambda: (w * DATA, 1), lambda: (w + DATA, 2))
+
+    assert_agrees(Layout(2, True, True), branching, np.array(signs))

@@ -10,12 +10,10 @@ import numpy as np
 import pytest
 
 import nmjax
-from nmjax.solve.run import advance_run, make_task, start_run
-from nmjax.space import space_of
-from nmjax.staging import stage
 from nmjax.trials import host
+from nmjax.trials.layout import Layout
 from nmjax.trials.plan import Plan, make_plan
-from nmjax.trials.pool import advance_pool, empty_pool
+from nmjax.trials.workload import Workload
 from tests.helpers import bowl
 
 PARITY = nmjax.problems.parity()
@@ -25,10 +23,10 @@ PARITY = nmjax.problems.parity()
 @pytest.mark.parametrize(
     "plan",
     [
-        Plan(lanes=64, lanes_last=True, ticks=8, capacity=128, platform="cpu"),
-        Plan(lanes=8, lanes_last=False, ticks=2, capacity=32, platform="cpu"),
-        Plan(lanes=1, lanes_last=False, ticks=1, capacity=4, platform="cpu"),
-        make_plan("gpu", trials=301, num_weights=11, size=16),
+        Plan(Layout(64, True, True), capacity=128, ticks=32, refill_cost=1.5, platform="cpu"),
+        Plan(Layout(4, False, True), capacity=32, ticks=3, refill_cost=0.25, platform="cpu"),
+        Plan(Layout(1, False, True), capacity=4, ticks=1, refill_cost=0.25, platform="cpu"),
+        make_plan("gpu", 301, Workload(11, 200, 16, 100, 100)),
     ],
 )
 def test_every_plan_gives_each_trial_its_own_run(plan, monkeypatch):
@@ -119,21 +117,6 @@ def test_settings_of_the_calling_thread_reach_the_workers():
         trials = nmjax.run_trials(PARITY, trials=200)
     assert trials.value.dtype == trials.best.params[0][0].dtype == np.float64
     assert nmjax.run_trials(PARITY, trials=200).value.dtype == np.float32
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_engine_lowers_for_accelerators_at_full_precision(platform):
-    problem = nmjax.mlp_problem(np.eye(20), np.eye(20))
-    space = space_of(jax.eval_shape(problem.init, jax.random.key(0)))
-    task = make_task(None, problem.loss, problem.args, space, 0.1, None, None, 100, None, None)
-    start = stage(start_run, (task,), space.weights)
-    advance = stage(advance_run, (task,), start.output)
-    plan = make_plan(platform, trials=500, num_weights=space.size, size=1000)
-    starts = np.zeros((plan.capacity, space.size), np.float32)
-    engine = jax.export.export(jax.jit(functools.partial(advance_pool, plan)), platforms=[platform])
-    pool = empty_pool(plan, start.output)
-    text = engine(start, advance, None, pool, starts, 0, 1, 1).mlir_module()
-    assert text.count("stablehlo.dot_general") == text.count("[HIGHEST, HIGHEST]") > 0
 
 
 @pytest.mark.parametrize(

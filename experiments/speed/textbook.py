@@ -1,7 +1,7 @@
 """NMBBP as one would first write it in JAX: a loop over epochs around a loop that backtracks.
 
 Under `vmap`, every trial waits at each epoch for the one that backtracks most, and at the end for
-the one that trains longest. This is the baseline of `engine_speed`.
+the one that trains longest. This is the baseline of `engine.py`.
 """
 
 from typing import NamedTuple
