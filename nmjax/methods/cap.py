@@ -42,14 +42,15 @@ class CappedSearch(NamedTuple):
         return CapState(self.search.init(weights), jnp.zeros_like(weights), zero, no, no)
 
     def begin(self, state: CapState, line: Line, last: Secant) -> tuple[CapState, Line]:
-        sizes = jnp.where(state.cap > 0, state.sizes, sizes_at(line.origin, line.origin_grad))
+        sizes = jnp.where(
+            state.cap > 0, grown(state.sizes, line.origin), sizes_at(line.origin, line.origin_grad)
+        )
         old_grad = line.origin_grad - last.grad_change
         bend = jnp.sum((jnp.abs(last.grad_change) - _STRAIGHT * jnp.abs(old_grad)) * sizes)
         cap = jnp.where(state.was_capped & (bend < 0), 2 * state.cap, state.cap)
         cap = jnp.maximum(jnp.where(state.was_rejected, state.cap / 2, cap), self.max_step)
 
-        sizes_now = jnp.maximum(grown(sizes, line.origin), jnp.abs(line.origin) / LEEWAY)
-        length = relative_length(line.direction, sizes_now)
+        length = relative_length(line.direction, jnp.maximum(sizes, jnp.abs(line.origin) / LEEWAY))
         is_capped = length > cap
         line = line._replace(direction=line.direction * jnp.where(is_capped, cap / length, 1))
         search, line = self.search.begin(state.search, line, last)

@@ -14,7 +14,7 @@ from jax import lax
 from nmjax.trials.layout import Layout
 
 _VECTOR = 16  # float32s
-_MOST_UNROLLED = 12
+_MOST_UNROLLED = 8
 _GROUP_SIZES = (8, 7, 6, 5)
 
 
@@ -45,14 +45,26 @@ def reduce(
     return join(*totals) if whole < length else totals[0]
 
 
-def flatly(
+def costly(
     layout: Layout, function: Callable[[jax.Array], jax.Array], array: jax.Array
 ) -> jax.Array:
-    """A costly function of each element, in one long loop if the rows are short."""
-    if not layout.is_cpu or array.ndim < 2 or array.shape[-1] >= 2 * _VECTOR:
+    """A function such as tanh of each element, in one long loop if the rows are short."""
+    if not layout.is_cpu:
         return function(array)
-    flat = function(lax.optimization_barrier(array).ravel())
+    if array.ndim < 2 or array.shape[-1] >= 2 * _VECTOR:
+        return untiled(function(array))
+    flat = untiled(function(lax.optimization_barrier(array).ravel()))
     return lax.optimization_barrier(flat).reshape(array.shape)
+
+
+def untiled(array: jax.Array) -> jax.Array:
+    """The same numbers, from a kernel that has a comparison in it.
+
+    XLA gives a kernel of plain arithmetic to its tiled emitter, whose code is 4 to 14 times slower.
+    """
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return array
+    return lax.select(array == array, array, lax.full_like(array, jnp.nan))
 
 
 def write_row(layout: Layout, rows: jax.Array, row: jax.Array, index: jax.Array) -> jax.Array:
@@ -62,6 +74,11 @@ def write_row(layout: Layout, rows: jax.Array, row: jax.Array, index: jax.Array)
     if layout.is_last:  # a scatter would go one number at a time
         is_hit = jnp.arange(shape[0], dtype=jnp.int32)[:, None] == index[None]
         return lax.select(layout.broadcast(is_hit, shape), layout.broadcast(row, shape), rows)
+    if layout.lanes <= 4:  # the rows are then long, and a scatter of those is slow
+        for lane in range(layout.lanes):
+            corner = [jnp.int32(lane), index[lane], *[jnp.int32(0)] * (len(shape) - 1)]
+            rows = lax.dynamic_update_slice(rows, row[lane : lane + 1], corner)
+        return rows
     # Unlike the scatter that `vmap` makes, this one does not copy the row first.
     width = math.prod(shape[1:])
     written = lax.scatter(

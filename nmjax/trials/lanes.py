@@ -23,8 +23,10 @@ from nmjax.trials import kernels
 from nmjax.trials.layout import Layout, Value
 from nmjax.trials.products import dot
 
+_ARITHMETIC = {"add", "add_any", "sub", "mul", "div"}
 _ELEMENTWISE = {
-    *("add", "add_any", "sub", "mul", "div", "rem", "pow", "max", "min", "atan2", "clamp"),
+    *_ARITHMETIC,
+    *("rem", "pow", "max", "min", "atan2", "clamp"),
     *("and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge", "select_n"),
 }
 _UNARY = {"abs", "neg", "not", "is_finite", "sqrt", "integer_pow", "square", "convert_element_type"}
@@ -61,10 +63,14 @@ def _map_jaxpr(
     def read(atom: Any) -> Value:
         return Value(atom.val, False) if isinstance(atom, core.Literal) else known[atom]
 
+    products = [eqn for eqn in jaxpr.eqns if eqn.primitive.name == "dot_general" and layout.is_cpu]
+    factors = {id(atom) for eqn in products for atom in eqn.invars}
     for eqn in jaxpr.eqns:
         outputs = _map_eqn(layout, eqn, [read(atom) for atom in eqn.invars])
         for var, output in zip(eqn.outvars, outputs, strict=True):
             known[var] = output
+            if id(var) in factors and eqn.primitive.name in _ARITHMETIC:
+                output.array = kernels.untiled(output.array)
             if var in stored:
                 output.settle()
     return [read(atom) for atom in jaxpr.outvars]
@@ -101,7 +107,7 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     if name in _UNARY:
         output = bind(first)
     elif name in _COSTLY:
-        output = kernels.flatly(layout, bind, first)
+        output = kernels.costly(layout, bind, first)
     elif name in _ELEMENTWISE:
         output = bind(*(layout.broadcast(value.spread(layout), shape) for value in inputs))
     elif name == "broadcast_in_dim":

@@ -70,8 +70,8 @@ def _suits_lanes_last(load: Workload) -> bool:
     """Lanes last always vectorises, but needs many lanes, and so much cache."""
     if 2 * load.narrow_work < load.work:
         return load.weights <= 100 and max(load.state, load.largest) <= 5000
-    is_mostly_method = load.state > max(2**13, 2 * load.narrow_work)
-    return load.largest <= 2**17 and not is_mostly_method
+    is_mostly_method = load.state > max(5000, 2 * load.narrow_work)
+    return load.largest <= 2**15 and not is_mostly_method
 
 
 def _accelerator_plan(platform: str, trials: int, load: Workload) -> Plan:

@@ -28,7 +28,7 @@ def with_step_cap(method: Method, max_step: float = MAX_STEP) -> Method:
     Example:
         >>> import nmjax
         >>> methods = {"plain": nmjax.nmbbp(), "capped": nmjax.with_step_cap(nmjax.nmbbp())}
-        >>> nmjax.compare(nmjax.problems.xor(), methods, trials=500).winner
+        >>> nmjax.compare(nmjax.problems.parity(), methods, trials=2000).winner
         'capped'
     """
     rule = rule_of(method)
