@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -38,11 +39,38 @@ def test_a_bad_data_file_is_named(tmp_path, monkeypatch, capsys):
     assert "6x10.bdf fails its checksum" in capsys.readouterr().err
 
 
-def test_runs_as_a_program(tmp_path):
-    command = [sys.executable, "-m", "nmjax", "compare", "parity", "--float64"]
-    output = subprocess.check_output(command, cwd=tmp_path, text=True)
-    assert "1,000 trials" in output
-    assert " wins, with the fewest evaluations per success" in output
+def test_runs_as_a_program_and_compiles_only_the_first_time(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "nmjax",
+        "compare",
+        "parity",
+        "--float64",
+        "--methods",
+        "nmbbp,bp",
+    ]
+    settings = {
+        "HOME": str(tmp_path),
+        "XDG_CACHE_HOME": str(tmp_path),
+        "JAX_EXPLAIN_CACHE_MISSES": "1",
+    }
+    first, second = (
+        subprocess.run(
+            command,
+            cwd=tmp_path,
+            env=os.environ | settings,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        for _ in range(2)
+    )
+    assert "1,000 trials" in first.stdout
+    assert " wins, with the fewest evaluations per success" in first.stdout
+    assert second.stdout == first.stdout
+    assert "PERSISTENT COMPILATION CACHE MISS" in first.stderr
+    assert "PERSISTENT COMPILATION CACHE MISS" not in second.stderr
 
 
 def test_help_lists_problems_and_methods(capsys):

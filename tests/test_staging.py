@@ -131,6 +131,9 @@ def test_new_numbers_compile_nothing(compiles_nothing):
         closure = nmjax.Problem(
             lambda w: jnp.sum(jax.nn.relu(w - x) ** 2), lambda key: jax.random.normal(key, x.shape)
         )
+        nmjax.run_trials(
+            problem, nmjax.with_restarts(nmjax.bfgs(damping=rate)), trials=trials, seed=seed
+        )
         nmjax.run_trials(closure, nmjax.nmbbp(initial_rate=rate), trials=trials)
 
     run(seed=0, horizon=10, rate=0.1, trials=100)

@@ -10,7 +10,7 @@ import nmjax
 from experiments.default_method.race import Problems, run
 from nmjax.methods import AveragedHorizon, Bfgs, CubicSearch, Lbfgs, LineRule, Method, WolfeSearch
 
-DENSE, LIMITED, SEARCH = Bfgs(phi=0.5), Lbfgs(), CubicSearch()
+DENSE, LIMITED, SEARCH = Bfgs(phi=0.5), Lbfgs(memory=5), CubicSearch()
 
 
 def variant(
@@ -23,7 +23,7 @@ def variant(
     """A method for each number of weights. With no arguments, it is the default."""
 
     def for_size(weights: int) -> Method:
-        method = Method.of(LineRule(dense if weights <= 256 else limited, search))
+        method = Method.of(LineRule(dense if weights <= 128 else limited, search))
         method = nmjax.with_step_cap(method) if cap else method
         return nmjax.with_restarts(method) if restarts else method
 
@@ -38,6 +38,7 @@ VARIANTS = {
     "φ = 1": variant(DENSE._replace(phi=1.0)),
     "φ = 1, and no self-scaling": variant(DENSE._replace(self_scaling=False, phi=1.0)),
     "L-BFGS at every size": variant(LIMITED),
+    "10 pairs": variant(limited=LIMITED._replace(memory=10)),
     "no preconditioner": variant(limited=LIMITED._replace(precondition=False)),
     "a monotone test": variant(search=CubicSearch(AveragedHorizon(0.0))),
     "a Wolfe search": variant(search=WolfeSearch()),

@@ -14,7 +14,7 @@ from tests.helpers import bowl, points_evaluated, rosenbrock
 # Evaluations per success: of `optax.lbfgs`, as docs/default.md has them.
 OPTAX_LBFGS = {"parity": 859, "XOR": 1145, "sin·cos": 99, "numerals": 1882, "diabetes1": 45}
 # One size on each side of the choice between a dense and a limited memory.
-SIZES = pytest.mark.parametrize("size", [4, 300])
+SIZES = pytest.mark.parametrize("size", [4, 129])
 
 
 @pytest.mark.parametrize("name", OPTAX_LBFGS)

@@ -7,6 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import nmjax
@@ -19,25 +20,64 @@ from tests.helpers import bowl
 PARITY = nmjax.problems.parity()
 
 
+PLANS = [
+    Plan(Layout(32, True, True), capacity=128, ticks=32, refill_cost=1.5, platform="cpu"),
+    Plan(Layout(16, False, True), capacity=64, ticks=3, refill_cost=0.25, platform="cpu"),
+    Plan(Layout(1, False, True), capacity=4, ticks=1, refill_cost=0.25, platform="cpu"),
+    make_plan("gpu", 301, Workload(11, 200, 16, 100, 100)),
+]
+
+
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
-    "plan",
-    [
-        Plan(Layout(64, True, True), capacity=128, ticks=32, refill_cost=1.5, platform="cpu"),
-        Plan(Layout(4, False, True), capacity=32, ticks=3, refill_cost=0.25, platform="cpu"),
-        Plan(Layout(1, False, True), capacity=4, ticks=1, refill_cost=0.25, platform="cpu"),
-        make_plan("gpu", 301, Workload(11, 200, 16, 100, 100)),
-    ],
+    ("plan", "method"),
+    [*zip(PLANS, [nmjax.lbfgs(memory=3)] * 3 + [None], strict=True), (PLANS[1], None)],
 )
-def test_every_plan_gives_each_trial_its_own_run(plan, monkeypatch):
+def test_every_plan_gives_each_trial_its_own_run(plan, method, monkeypatch):
     """The goal is loose, so trials end at different times and lanes are refilled out of step."""
     monkeypatch.setattr(host, "make_plan", lambda *_: plan)
     problem = nmjax.problems.parity(goal=2.05, max_evals=12)
-    trials = nmjax.run_trials(problem, trials=301)
+    trials = nmjax.run_trials(problem, method, trials=301)
     solve = functools.partial(nmjax.minimize, args=problem.args, goal=2.05, max_evals=12)
-    expected = jax.vmap(lambda w: solve(problem.loss, w))(nmjax.draw_starts(problem, 301))
+    expected = jax.vmap(lambda w: solve(problem.loss, w, method))(nmjax.draw_starts(problem, 301))
     assert len(set(trials.num_evals)) > 5
     chex.assert_trees_all_close(vars(trials), vars(expected), rtol=1e-6)
+
+
+@pytest.mark.usefixtures("x64")
+def test_restarts_do_not_depend_on_the_pool(monkeypatch):
+    """Every lane waits at once, though a refill draws for only a quarter of them."""
+    problem = nmjax.Problem(bowl, lambda key: jax.random.normal(key, (2,)), goal=-1, max_evals=9)
+    frozen, results = nmjax.with_restarts(optax.sgd(0.0), patience=0.1), []
+    for plan in PLANS[0], PLANS[2]:
+        monkeypatch.setattr(host, "make_plan", lambda *_, plan=plan: plan)
+        results.append(nmjax.run_trials(problem, frozen, trials=200))
+    chex.assert_trees_all_close(*map(vars, results), rtol=1e-12)
+    assert len(set(results[0].value)) == 200
+    assert np.mean(results[0].value < jax.vmap(bowl)(nmjax.draw_starts(problem, 200)) - 1e-9) > 0.5
+
+
+def test_a_trial_does_not_feel_the_pairs_that_the_last_one_left_in_its_lane(monkeypatch):
+    """Huge steps, times the next trial's huge gradient, overflow."""
+    monkeypatch.setattr(host, "make_plan", lambda *_: PLANS[2])
+
+    def loss(w):
+        return jnp.sum(jnp.where(jnp.abs(w) > 1e3, 1e-3 * jnp.abs(w), 1e16 * w**4))
+
+    problem, method = nmjax.Problem(loss, None, goal=-1, max_evals=8), nmjax.lbfgs(memory=4)
+    wild, tame = np.float32([[1e30, -3e30], [1, 2]])
+    alone = nmjax.run_trials(problem, method, starts=np.stack([tame] * 4))
+    after = nmjax.run_trials(problem, method, starts=np.stack([wild, tame] * 2))
+    chex.assert_trees_all_equal(after[1], alone[1])
+    assert alone[1].value < 1e-2 * loss(tame)
+
+
+def test_results_do_not_depend_on_how_often_the_host_is_called(monkeypatch):
+    problem = nmjax.mlp_problem(np.eye(13), np.eye(13), 5, goal=0.05, max_evals=40)
+    seldom = nmjax.run_trials(problem, trials=99)
+    monkeypatch.setattr(host, "_SECONDS_PER_CALL", 1e-9)
+    host._compile.cache_clear()
+    chex.assert_trees_all_equal(nmjax.run_trials(problem, trials=99), seldom)
 
 
 def test_results_describe_their_params():

@@ -17,15 +17,15 @@ from nmjax.space import Space
 
 # Beyond this, the dense update costs more time than its fewer evaluations save.
 _MOST_DENSE_WEIGHTS = 128
-_MEMORY = 5
+_MEMORY = 5  # more pairs help precise fits, but slow every evaluation
 
 
 def default(*, store_grad: bool = False) -> Method:
     """A capped, damped quasi-Newton method that starts again when it is stuck above its goal.
 
-    It is `with_restarts` of `bfgs(phi=0.5)` up to 256 weights, and of `lbfgs()` beyond. It needs
-    values and gradients alone, has nothing to tune, and does not feel the units of the loss. In an
-    Optax loop, which has no goal, it is the local method. It may change between releases.
+    It is `with_restarts` of `bfgs(phi=0.5)` up to 128 weights, and of `lbfgs(memory=5)` beyond. It
+    needs values and gradients alone, has nothing to tune, and does not feel the units of the loss.
+    In an Optax loop, which has no goal, it is the local method. It may change between releases.
 
     Args:
         store_grad: see `nonmonotone`.

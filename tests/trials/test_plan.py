@@ -26,6 +26,24 @@ def test_a_pool_fits_in_memory_and_takes_one_block_if_it_can():
         assert plan.capacity >= trials or 2 * plan.capacity * weights > 2**25
 
 
+def test_any_number_of_trials_takes_few_programs_on_a_cpu():
+    counts = np.unique(np.geomspace(1, 10**7, 200).astype(int))
+    for weights, patterns, narrow in itertools.product((9, 60, 500, 10**5), (1, 300), (0, 1)):
+        work = 10 * weights * patterns
+        load = Workload(weights, 20 * weights, weights * patterns, work, narrow * work)
+        assert len({make_plan("cpu", int(count), load) for count in counts}) <= 4
+
+
+def test_arrays_inside_loops_count_towards_the_workload():
+    def loop(w):
+        return jax.lax.fori_loop(0, 30, lambda _, w: jnp.sin(w * np.ones(5000)).mean(), w)
+
+    task = make_task(None, loop, (), space_of(1.0), None, None, None, 9, None, None)
+    load = workload_of(*(program.code for program in host.stage_programs(task)[:2]))
+    assert load.largest == 30 * 5000  # what the gradient keeps of every turn
+    assert load.work > 2 * load.largest
+
+
 @pytest.mark.parametrize("lanes_last", [True, False])
 def test_products_in_a_users_loss_get_full_precision(lanes_last, monkeypatch):
     plan = make_plan("gpu", 2, Workload(40, 50, 50, 1, 1))

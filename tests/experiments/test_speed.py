@@ -1,0 +1,45 @@
+import jax
+import numpy as np
+import pytest
+
+import nmjax
+from experiments.speed import batches, tuning
+from experiments.speed.peers import PEERS
+from experiments.speed.textbook import textbook_nmbbp
+from experiments.speed.verify import count_successes
+
+
+@pytest.mark.usefixtures("x64")
+def test_the_textbook_baseline_does_the_same_work_as_the_engine():
+    problem = nmjax.problems.sincos(goal=2.0, max_evals=25)
+    starts = nmjax.draw_starts(problem, 50)
+    textbook = jax.vmap(lambda params: textbook_nmbbp(problem, params))(starts)
+    trials = nmjax.run_trials(problem, nmjax.nmbbp(), starts=starts)
+    assert 0 < trials.success.sum() < 50
+    np.testing.assert_array_equal(textbook.num_evals, trials.num_evals)
+    np.testing.assert_allclose(textbook.value[trials.success], trials.value[trials.success], 1e-5)
+
+
+@pytest.mark.parametrize("peer", PEERS)
+def test_each_peer_stops_at_the_goal_or_at_the_cut_off(peer):
+    problem = nmjax.problems.xor()
+    run = tuning.runner(problem, nmjax.draw_starts(problem, 256))
+    params, steps, met, _ = run(tuning.Setup(peer, 0.1, cut_off=60, block=1, tuned_xla=False))
+    assert 0.1 < met.mean() < 1
+    assert steps.max() == 60 > steps[met].min()
+    assert count_successes(problem, params, met) == met.sum()
+    assert count_successes(problem, params, ~met) <= 1  # which may be within rounding of the goal
+
+
+def test_a_block_is_charged_for_its_slowest_start():
+    steps = np.repeat([10, 30, 1000], [5000, 3000, 2000])
+    met = steps < 1000
+    assert tuning.best_cut_off(steps, met, 1) == (pytest.approx(10 / 0.5, 1e-3), 10)
+    steps[:4000] = 25
+    assert tuning.best_cut_off(steps, met, 1) == (pytest.approx(26 / 0.8, 1e-3), 30)
+    assert tuning.best_cut_off(steps, met, 512) == (pytest.approx(30 / 0.8, 1e-3), 30)
+
+
+def test_blocks_come_back_in_order():
+    run = batches.in_blocks(lambda start, factor: factor * start, block=4, per_call=8)
+    np.testing.assert_array_equal(run(np.arange(100.0), 2.0), 2 * np.arange(96.0))
