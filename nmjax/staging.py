@@ -114,38 +114,6 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
         yield from equations(inner)
 
 
-def hoisted(program: Program) -> Program:
-    """The same program, with the work that depends on its data alone done now.
-
-    XLA would repeat it at each turn of a loop. What makes a larger array is left, to be fused.
-    """
-    jaxpr, num_data = program.code.jaxpr, program.code.num_data
-    known, early, late = list(jaxpr.invars[:num_data]), [], []
-    is_known = set(known)
-    for eqn in jaxpr.eqns:
-        inputs = [atom for atom in eqn.invars if isinstance(atom, core.Var)]
-        largest = [max(map(_size, atoms), default=0) for atoms in (inputs, eqn.outvars)]
-        if is_known.issuperset(inputs) and largest[0] >= largest[1] and not eqn.effects:
-            early.append(eqn)
-            is_known.update(eqn.outvars)
-            known += eqn.outvars
-        else:
-            late.append(eqn)
-    names = jaxpr.debug_info.with_unknown_names()
-    first = core.Jaxpr([], jaxpr.invars[:num_data], known, early, debug_info=names)
-    then = core.Jaxpr(
-        [], [*known, *jaxpr.invars[num_data:]], jaxpr.outvars, late, jaxpr.effects, names
-    )
-    code = Code(
-        then, ("hoisted", program.code.fingerprint), program.code.output_structure, len(known)
-    )
-    return Program(code, jax.core.eval_jaxpr(first, [], *program.data))
-
-
-def _size(atom: Any) -> int:
-    return getattr(atom.aval, "size", 0)
-
-
 def run_staged(function: Callable[..., PyTree], bound: tuple[Any, ...], *args: PyTree) -> PyTree:
     """Compute `function(*bound, *args)`, jit-compiled."""
     return _run(stage(function, bound, *args), args)

@@ -2,13 +2,13 @@
 
 import itertools
 import math
-import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 
 import nmjax
@@ -55,7 +55,7 @@ def in_blocks(
         )
 
     jitted = jax.jit(train_many, compiler_options=_TUNED_XLA if tuned_xla else None)
-    x64, threads = jax.config.read("jax_enable_x64"), os.cpu_count() if on_cpu() else 1
+    x64, threads = jax.config.read("jax_enable_x64"), joblib.cpu_count() if on_cpu() else 1
 
     def run(starts, *settings, seconds: float = math.inf):
         deadline, firsts = time.perf_counter() + seconds, itertools.count(0, per_call)

@@ -11,7 +11,8 @@ import optax
 import pandas as pd
 
 import nmjax
-from experiments.speed.timing import in_turns, random_leaves, timed, valley
+from experiments.speed.synthetic import random_leaves, valley
+from experiments.speed.timing import in_turns, timed
 
 STEPS = 20
 _BUDGET = 40

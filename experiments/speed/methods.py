@@ -11,7 +11,8 @@ import pandas as pd
 
 import nmjax
 from experiments.speed.interfaces import STEPS, optax_steps
-from experiments.speed.timing import measure, random_leaves, random_network, valley
+from experiments.speed.synthetic import random_leaves, random_network, valley
+from experiments.speed.timing import measure
 
 BUDGET = 50
 

@@ -42,6 +42,17 @@ def first_order(make, problem: nmjax.Problem, params, rate) -> Loop:
     return Loop(at(params, opt.init(params)), step, lambda carry: carry[:2])
 
 
+def mended_rprop(rate) -> optax.GradientTransformation:
+    """Optax 0.2.9's `rprop` applies each update one step late. This applies it at once."""
+    late = optax.rprop(rate)
+
+    def update(grad, state, params):
+        _, state = late.update(grad, state, params)
+        return optax.tree.scale(-1, optax.tree.get(state, "prev_updates")), state
+
+    return optax.GradientTransformation(late.init, update)
+
+
 def optax_lbfgs(problem: nmjax.Problem, params, rate) -> Loop:
     """The loop of Optax's docs, which reuses the line search's last value and gradient."""
     opt = optax.lbfgs()
@@ -104,11 +115,16 @@ class Peer(NamedTuple):
 
 
 _RATES = (0.1, 0.3, 0.03, 1.0, 0.01, 3.0, 0.003, 0.001)
+MENDED = "Mended Rprop"
 PEERS = {
     "Rprop": Peer(functools.partial(first_order, optax.rprop), _RATES),
     "Adam": Peer(functools.partial(first_order, optax.adam), _RATES),
     "Optax L-BFGS": Peer(optax_lbfgs),
     "Optimistix BFGS": Peer(functools.partial(optimistix, optx.BFGS)),
     "Optimistix L-BFGS": Peer(functools.partial(optimistix, optx.LBFGS)),
+    "Optimistix L-BFGS(5)": Peer(
+        functools.partial(optimistix, functools.partial(optx.LBFGS, history_length=5))
+    ),
     "Optimistix LM": Peer(functools.partial(optimistix, optx.LevenbergMarquardt)),
+    MENDED: Peer(functools.partial(first_order, mended_rprop), _RATES),
 }

@@ -1,9 +1,9 @@
 """Networks trained to their goal per second: the default method against the best tuned peer."""
 
 import functools
-import statistics
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy.stats import gmean
@@ -35,46 +35,60 @@ def enough_starts(problem: nmjax.Problem):
 
 
 def race(name: str, problem: nmjax.Problem, with_habits: bool) -> dict:
-    """One row of the table. The two take turns, since a machine's speed drifts."""
+    """One row of the table. The contenders take turns, since a machine's speed drifts."""
     starts = enough_starts(problem)
     _log(f"{name}, {batches.count(starts):,} starts")
     run_peer = tuning.runner(problem, starts)
-    setup = tuning.tune(problem, starts, run_peer, _log)
+    stock, fastest = tuning.tune(problem, starts, run_peer, _log)
     run_ours = functools.partial(nmjax.run_trials, problem, starts=starts)
     trials = run_ours()
-    successes = count_successes(problem, trials.params, trials.success)
-    # The peer takes the same starts in order, for as long as it is given.
-    params, steps, met, _ = run_peer(setup, 2 * _SECONDS)
-    confirmed = count_successes(problem, params, met) / max(met.sum(), 1)
 
-    our_times, peer_rates = [], []
+    def peer_timer(setup: tuning.Setup):
+        """A peer takes the same starts in order, for as long as it is given."""
+        params, _, met, _ = run_peer(setup, 2 * _SECONDS)
+        confirmed = count_successes(problem, params, met) / max(met.sum(), 1)
+
+        def rates() -> tuple[float, float]:
+            _, steps, claimed, seconds = run_peer(setup, _SECONDS)
+            return confirmed * claimed.sum() / seconds, steps.sum() / seconds
+
+        return rates
+
+    timers = {setup: peer_timer(setup) for setup in {stock, fastest}}
+    our_times, peer_rates = [], {setup: [] for setup in timers}
     for _ in range(_ROUNDS):
         our_times.append(timed(run_ours)[0])
-        *_, claimed, seconds = run_peer(setup, _SECONDS)
-        peer_rates.append(confirmed * claimed.sum() / seconds)
-    seconds, peer_rate = statistics.median(our_times), statistics.median(peer_rates)
+        for setup, rates in timers.items():
+            peer_rates[setup].append(rates())
+    seconds, successes = (
+        np.median(our_times),
+        count_successes(problem, trials.params, trials.success),
+    )
+    peer_rate, peer_steps = np.median(peer_rates[stock], axis=0)
+    best_rate = max(peer_rate, np.median(peer_rates[fastest], axis=0)[0])
     rate, evals = successes / seconds, trials.num_evals.sum(dtype=np.int64)
     with np.errstate(divide="ignore", invalid="ignore"):
-        peer_steps = steps.sum() / met.sum()
         row = {
             "nmjax /s": rate,
             "Peer /s": peer_rate,
-            "Ratio": np.divide(rate, peer_rate),
+            "Ratio": rate / peer_rate,
+            "Ratio, Rprop mended": rate / best_rate,
             "Evaluations": evals / successes,
             "ns each": 1e9 * seconds / evals,
-            "Peer's steps": peer_steps,
-            "Peer's ns each": 1e9 / (peer_rate * peer_steps),
-            "Tuned peer": str(setup),
+            "Peer's steps": peer_steps / peer_rate,
+            "Peer's ns each": 1e9 / peer_steps,
+            "Tuned peer": str(stock),
         }
         if with_habits:
             row["Over `vmap` of L-BFGS"] = np.divide(rate, habits.vmapped_lbfgs(problem, starts))
             row["Over scikit-learn"] = np.divide(rate, habits.scikit_learn(problem))
-    _log(f"    {rate:12,.0f}/s  nmjax, {row['Ratio']:.2f} times the peer")
+    _log(f"{rate:16,.0f}/s  nmjax, {row['Ratio']:.2f} times the peer")
+    jax.clear_caches()
     return row
 
 
 def table(problems: dict, with_habits: bool) -> pd.DataFrame:
-    """A row for each problem, and the geometric mean of each ratio where that is finite."""
+    """A row for each problem, and the geometric mean of the finite ratios in each column."""
     rows = {name: race(name, make(), with_habits) for name, make in problems.items()}
     frame = pd.DataFrame.from_dict(rows, orient="index")
     ratios = frame.filter(regex="^(Ratio|Over)")

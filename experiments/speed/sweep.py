@@ -13,7 +13,8 @@ import pandas as pd
 
 import nmjax
 from experiments.speed import batches
-from experiments.speed.timing import measure, random_network
+from experiments.speed.synthetic import random_network
+from experiments.speed.timing import measure
 
 _BUDGET = 20
 _SMALL = (4, 5, 1)

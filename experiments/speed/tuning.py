@@ -9,7 +9,7 @@ import numpy as np
 
 import nmjax
 from experiments.speed import batches
-from experiments.speed.peers import PEERS
+from experiments.speed.peers import MENDED, PEERS
 
 _SECONDS = 0.15  # for each pilot run and each timing
 _FINALISTS = 3
@@ -22,7 +22,7 @@ _MOST_WEIGHTS = {"Optimistix LM": 500, "Optimistix BFGS": 2000}
 
 
 class Setup(NamedTuple):
-    """A peer, and everything about it that an expert would tune."""
+    """A peer, and how it is run."""
 
     peer: str
     rate: float
@@ -71,54 +71,64 @@ def best_cut_off(steps: np.ndarray, met: np.ndarray, block: int) -> tuple[float,
     return costs.min(), int(cut_offs[costs.argmin()])
 
 
-def tune(problem: nmjax.Problem, starts, run: Callable, log: Callable) -> Setup:
-    """The setup with the most successes per second."""
+def tune(problem: nmjax.Problem, starts, run: Callable, log: Callable) -> tuple[Setup, Setup]:
+    """The setup with the most successes per second: of the libraries' own peers, and of all."""
     per_call = batches.trials_per_call(problem, starts)
     pilots: dict[str, dict[float, tuple[np.ndarray, np.ndarray]]] = {}
     speeds: dict[Setup, float] = {}
 
-    def try_out(setup: Setup) -> None:
-        if setup not in speeds:
-            *_, met, seconds = run(setup, _SECONDS)
-            speeds[setup] = met.sum() / seconds
+    def time_it(setup: Setup, seconds: float = _SECONDS) -> None:
+        *_, met, spent = run(setup, seconds)
+        speeds[setup] = met.sum() / spent
 
-    def best_for(peer: str, block: int, tuned_xla: bool) -> Setup:
+    def best_for(peer: str, block: int) -> Setup:
         choices = {rate: best_cut_off(*pilot, block) for rate, pilot in pilots[peer].items()}
         rate = min(choices, key=choices.get)
-        return Setup(peer, rate, choices[rate][1], block, tuned_xla)
+        return Setup(peer, rate, choices[rate][1], block, batches.on_cpu())
 
-    def leader(peer: str | None = None) -> Setup:
-        return max((setup for setup in speeds if peer in (None, setup.peer)), key=speeds.get)
+    def ranked(*peers: str) -> list[Setup]:
+        return sorted((s for s in speeds if s.peer in peers), key=speeds.get, reverse=True)
 
-    for peer in _eligible(problem, starts):
-        first_block = _blocks(peer, per_call, starts)[0]
-        pilot = Setup(peer, PEERS[peer].rates[0], 4, first_block, batches.on_cpu())
-        _, steps, _, seconds = run(pilot, 0.02)
-        seconds_per_step, pilots[peer] = seconds / max(steps.sum(), 1), {}
+    def pilot(peer: str) -> None:
+        """Learn how many steps each start takes at each rate."""
+        block = _blocks(peer, per_call, starts)[0]
+        brief = Setup(peer, PEERS[peer].rates[0], 4, block, batches.on_cpu())
+        _, steps, _, seconds = run(brief, 0.02)
+        steps_per_second, pilots[peer] = max(steps.sum(), 1) / seconds, {}
         for rate in PEERS[peer].rates:
-            worth = _HOPELESS / (max(speeds.values(), default=0) + 1e-9) / seconds_per_step
+            worth = _HOPELESS * steps_per_second / (max(speeds.values(), default=0) + 1e-9)
             cut_off = int(np.clip(worth, 1, problem.max_evals))
-            pilots[peer][rate] = run(pilot._replace(rate=rate, cut_off=cut_off), _SECONDS)[1:3]
-            try_out(best_for(peer, first_block, pilot.tuned_xla))
+            pilots[peer][rate] = run(brief._replace(rate=rate, cut_off=cut_off), _SECONDS)[1:3]
+            if best_for(peer, block) not in speeds:
+                time_it(best_for(peer, block))
 
-    for peer in sorted(pilots, key=lambda peer: -speeds[leader(peer)])[:_FINALISTS]:
-        if _FAR_BEHIND * speeds[leader(peer)] > speeds[leader()]:
-            for block in _blocks(peer, per_call, starts):
-                try_out(best_for(peer, block, batches.on_cpu()))
-            try_out(leader(peer)._replace(tuned_xla=False))
-    for field, factors in [("rate", (0.6, 1.7)), ("cut_off", (0.75, 1.4))]:
-        best = leader()
-        for factor in factors:
-            setting = getattr(best, field)
-            try_out(best._replace(**{field: type(setting)(setting * factor)}))
-    # The fastest of many noisy timings may only be lucky, so the leaders run again.
-    for setup in sorted(speeds, key=speeds.get)[-4:]:
-        *_, met, seconds = run(setup, 3 * _SECONDS)
-        speeds[setup] = met.sum() / seconds
-    for peer in pilots:
-        speed = speeds[leader(peer)]
-        log(f"    {speed:12,.0f}/s  {leader(peer)}" if speed else f"      far behind    {peer}")
-    return leader()
+    def winner(peers: list[str]) -> Setup:
+        for peer in peers:
+            pilot(peer)
+        for peer in list(dict.fromkeys(setup.peer for setup in ranked(*peers)))[:_FINALISTS]:
+            if _FAR_BEHIND * speeds[ranked(peer)[0]] > max(speeds.values()):
+                for block in _blocks(peer, per_call, starts)[1:]:
+                    time_it(best_for(peer, block))
+                time_it(ranked(peer)[0]._replace(tuned_xla=False))
+        for field, factors in [("rate", (0.6, 1.7)), ("cut_off", (0.75, 1.4))]:
+            best = ranked(*peers)[0]
+            for factor in factors if getattr(best, field) else ():
+                setting = getattr(best, field)
+                time_it(best._replace(**{field: type(setting)(setting * factor)}))
+        # The fastest of many noisy timings may only be lucky, so the leaders run again.
+        for setup in ranked(*peers)[:3]:
+            time_it(setup, 3 * _SECONDS)
+        for peer in peers:
+            best = ranked(peer)[0]
+            log(
+                f"{speeds[best]:16,.0f}/s  {best}"
+                if speeds[best]
+                else f"{'far behind':>18}  {peer}"
+            )
+        return ranked(*peers)[0]
+
+    stock = winner([peer for peer in _eligible(problem, starts) if peer != MENDED])
+    return stock, max(stock, winner([MENDED]), key=speeds.get)
 
 
 def _eligible(problem: nmjax.Problem, starts) -> list[str]:

@@ -238,7 +238,10 @@ class Scratch(NamedTuple):
 
 
 def keep_if(condition: ArrayLike, latest: T, other: T, where: Callable[..., Any] = jnp.where) -> T:
-    """`choose` between the latest state and the one before it, or a fresh one."""
+    """`choose` between the latest state and the one before it, or a fresh one.
+
+    Either way, a `Scratch` comes from the latest.
+    """
 
     def kept(a: Any, b: Any) -> Any:
         return a if isinstance(a, Scratch) or a is b else where(condition, a, b)

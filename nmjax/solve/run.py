@@ -194,10 +194,12 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
     if run.draws is None:
         return Run(request, cost, method, watch, None, outcome)
     draws = run.draws._replace(is_waiting=reply.restart, is_next=jnp.bool_(False))
-    held = Run(
-        request, run.cost, method if forgets(rule) else run.method, run.watch, run.draws, outcome
+    moved = Run(request, cost, method, watch, draws, outcome)
+    # A run that waits for a start stands still. Its outcome and request already do.
+    held = run._replace(
+        request=request, outcome=outcome, method=method if forgets(rule) else run.method
     )
-    return keep_if(~is_waiting, Run(request, cost, method, watch, draws, outcome), held)
+    return keep_if(~is_waiting, moved, held)
 
 
 def supply_start(task: Task, run: Run, weights: jax.Array) -> Run:

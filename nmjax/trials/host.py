@@ -1,12 +1,11 @@
 """Drives pools from the host: a thread for each core, and a block of trials at a time for each."""
 
-import dataclasses
 import functools
 import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,13 +21,10 @@ from nmjax.trials.workload import workload_of
 _SECONDS_PER_CALL = 0.2
 
 
-@dataclasses.dataclass
-class _Engine:
+class _Engine(NamedTuple):
     advance: jax.stages.Compiled
     empty_pool: Pool
     max_threads: int
-    ticks_per_call: int = 1
-    """As last timed. No result depends on it."""
 
 
 def run_pools(task: Task, starts: np.ndarray) -> Outcome:
@@ -47,13 +43,12 @@ def run_pools(task: Task, starts: np.ndarray) -> Outcome:
         padded[: len(rows)] = rows
         with jax.enable_x64(x64):
             block = Block(jax.device_put(padded, device), np.int32(len(rows)), first)
-            pool, has_work = engine.empty_pool, True
+            pool, has_work, ticks = engine.empty_pool, True, plan.ticks
             while has_work and not cancelled.is_set():
-                began, ticks = time.perf_counter(), engine.ticks_per_call
+                began = time.perf_counter()
                 pool, is_busy = engine.advance(programs, block, pool, np.int32(ticks))
-                if has_work := bool(is_busy):
-                    seconds = time.perf_counter() - began
-                    engine.ticks_per_call = math.ceil(ticks * _SECONDS_PER_CALL / seconds)
+                has_work = bool(is_busy)
+                ticks = math.ceil(ticks * _SECONDS_PER_CALL / (time.perf_counter() - began))
         return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(rows)], pool.outcomes)
 
     # Blocks are fixed in advance, so the results do not depend on which thread is quicker.

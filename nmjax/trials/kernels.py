@@ -15,7 +15,9 @@ from nmjax.trials.layout import Layout
 
 _VECTOR = 16  # float32s
 _MOST_UNROLLED = 8
-_GROUP_SIZES = (8, 7, 6, 5)
+_GROUP_SIZES = range(_MOST_UNROLLED, 4, -1)
+_ROW_GROUP_SIZES = range(512, 255, -_VECTOR)
+_LONG_SUM = 2048  # terms
 
 
 def reduce(
@@ -25,16 +27,24 @@ def reduce(
     over: Callable[..., jax.Array] = lax.reduce_sum,
     join: Callable[..., jax.Array] = lax.add,
 ) -> jax.Array:
-    """`over(array, axes)`. Unless that runs along memory, it is done in groups of a few terms."""
-    long = [axis for axis, size in enumerate(array.shape) if size > 1]
-    if not layout.is_cpu or math.prod(array.shape[axis] for axis in axes) <= _MOST_UNROLLED:
+    """`over(array, axes)`, in groups: of a few terms, unless it runs along memory.
+
+    Groups also keep the rounding error of a long sum small.
+    """
+    count = math.prod(array.shape[axis] for axis in axes)
+    if not layout.is_cpu or count <= _MOST_UNROLLED:
         return over(array, axes)
-    if long[-1] in axes and array.shape[long[-1]] >= _VECTOR:
+    if jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize < 4:
+        return reduce(layout, array.astype(jnp.float32), axes, over, join).astype(array.dtype)
+    minor = max(axis for axis, size in enumerate(array.shape) if size > 1)
+    is_along_memory = minor in axes and array.shape[minor] >= _VECTOR
+    if is_along_memory and count <= _LONG_SUM:
         return over(array, axes)
 
-    axis = max(axes, key=array.shape.__getitem__)
+    axis = minor if is_along_memory else max(axes, key=array.shape.__getitem__)
     length = array.shape[axis]
-    terms = length if length <= _MOST_UNROLLED else min(_GROUP_SIZES, key=lambda t: length % t)
+    sizes = _ROW_GROUP_SIZES if is_along_memory else _GROUP_SIZES
+    terms = length if length <= sizes[0] else min(sizes, key=lambda size: length % size)
     whole = length - length % terms
     groups = (*array.shape[:axis], length // terms, terms, *array.shape[axis + 1 :])
     parts = [over(lax.slice_in_dim(array, 0, whole, axis=axis).reshape(groups), (axis + 1,))]

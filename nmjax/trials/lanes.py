@@ -18,7 +18,7 @@ from jax import lax
 from jax.extend import core
 
 from nmjax.space import PyTree
-from nmjax.staging import Program
+from nmjax.staging import Program, equations
 from nmjax.trials import kernels
 from nmjax.trials.layout import Layout, Value
 from nmjax.trials.products import dot
@@ -36,7 +36,7 @@ _REDUCTIONS = {
     "reduce_max": (lax.reduce_max, lax.max),
     "reduce_min": (lax.reduce_min, lax.min),
 }
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _FEW_ROWS = 32
 
 
@@ -44,15 +44,26 @@ _FEW_ROWS = 32
 def map_lanes(layout: Layout, program: Program, *args: PyTree) -> PyTree:
     """The same as `jax.vmap(program, in_axes=layout.axis, out_axes=layout.axis)(*args)`."""
     jaxpr = program.code.jaxpr
-    inputs = _shared(program.data) + [Value(leaf, True, True) for leaf in jax.tree.leaves(args)]
+    if any(eqn.primitive.name == "new_ref" for eqn in equations(jaxpr)):  # needs the whole picture
+        return jax.vmap(program, layout.axis, layout.axis)(*args)
+    inputs = _shared(program.data) + _stored(jax.tree.leaves(args))
     # What reads a new state should not compute it again from the old, which is then overwritten.
     stored = {var for var in jaxpr.outvars if isinstance(var, core.Var) and var.aval.ndim}  # type: ignore[attr-defined]
     outputs = _map_jaxpr(layout, jaxpr, inputs, stored)
     return program.code.output_structure.unflatten([output.spread(layout) for output in outputs])
 
 
+def run_once(layout: Layout, jaxpr: core.Jaxpr, arrays: Sequence[Any]) -> list[Any]:
+    """Evaluate what all the lanes share."""
+    return [value.array for value in _map_jaxpr(layout, jaxpr, _shared(arrays))]
+
+
 def _shared(arrays: Sequence[Any]) -> list[Value]:
-    return [Value(array, False) for array in arrays]
+    return [Value(array, has_lanes=False) for array in arrays]
+
+
+def _stored(arrays: Sequence[Any]) -> list[Value]:
+    return [Value(array, has_lanes=True, is_settled=True) for array in arrays]
 
 
 def _map_jaxpr(
@@ -61,8 +72,9 @@ def _map_jaxpr(
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
     def read(atom: Any) -> Value:
-        return Value(atom.val, False) if isinstance(atom, core.Literal) else known[atom]
+        return Value(atom.val, has_lanes=False) if isinstance(atom, core.Literal) else known[atom]
 
+    # The arithmetic that ends in a factor of a product has a kernel to itself.
     products = [eqn for eqn in jaxpr.eqns if eqn.primitive.name == "dot_general" and layout.is_cpu]
     factors = {id(atom) for eqn in products for atom in eqn.invars}
     for eqn in jaxpr.eqns:
@@ -82,8 +94,8 @@ def _map_call(layout: Layout, called: Any, inputs: Sequence[Value]) -> list[Valu
 
 def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     name, params = eqn.primitive.name, eqn.params
-    if name in _CALLS:
-        return _map_call(layout, params[_CALLS[name]], inputs)
+    if name in CALLS:
+        return _map_call(layout, params[CALLS[name]], inputs)
 
     def bind(*arrays: Any) -> Any:
         return eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
@@ -91,6 +103,15 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     def as_list(outputs: Any) -> list[Any]:
         return outputs if eqn.primitive.multiple_results else [outputs]
 
+    if name in _REDUCTIONS:
+        (value,) = inputs
+        axes = layout.axes(params["axes"]) if value.has_lanes else tuple(params["axes"])
+        return [
+            Value(
+                kernels.reduce(layout, jnp.asarray(value.array), axes, *_REDUCTIONS[name]),
+                value.has_lanes,
+            )
+        ]
     if not any(value.has_lanes for value in inputs):
         return _shared(as_list(bind(*(value.array for value in inputs))))
     if name == "cond" and layout.is_cpu and inputs[0].has_lanes and _is_plain_if(eqn):
@@ -117,8 +138,6 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     elif name == "concatenate":
         (axis,) = layout.axes([params["dimension"]])
         output = lax.concatenate([value.spread(layout) for value in inputs], axis)
-    elif name in _REDUCTIONS:
-        output = kernels.reduce(layout, first, layout.axes(params["axes"]), *_REDUCTIONS[name])
     elif name == "dot_general" and jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.inexact):
         output = dot(layout, inputs[0], inputs[1], params, eqn.outvars[0].aval.dtype)
     elif name == "dynamic_update_slice" and _writes_one_of_few_rows(eqn):
@@ -126,7 +145,7 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     else:
         in_axes = [layout.axis if value.has_lanes else None for value in inputs]
         output = jax.vmap(bind, in_axes, layout.axis)(*(value.array for value in inputs))
-    return [Value(array, True) for array in as_list(output)]
+    return [Value(array, has_lanes=True) for array in as_list(output)]
 
 
 def _writes_one_of_few_rows(eqn: Any) -> bool:
@@ -153,4 +172,4 @@ def _map_if(layout: Layout, holds: jax.Array, branches: Any, inputs: list[Value]
 
     otherwise = run(branches[0])
     outputs = lax.cond(jnp.any(holds), mixed, lambda: otherwise)
-    return [Value(output, True, True) for output in outputs]
+    return _stored(outputs)

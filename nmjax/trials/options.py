@@ -7,12 +7,6 @@ import jax
 
 from nmjax.trials.plan import Plan
 
-_PASSES_TO_SKIP = (
-    "cpu-parallel-task-assigner",  # each core has its own pool
-    "cse_barrier_expander",  # our barriers must last until XLA has fused
-    "tree_reduction_rewriter",  # it sends long sums through memory; see `kernels.reduce`
-)
-
 
 def compiler_options(plan: Plan) -> dict[str, Any]:
     """Those that this release of jaxlib knows."""
@@ -26,11 +20,17 @@ def compiler_options(plan: Plan) -> dict[str, Any]:
 
 
 def _cpu_options(plan: Plan) -> dict[str, Any]:
+    # Each core has its own pool. And our barriers must last until XLA has fused.
+    skipped = ["cpu-parallel-task-assigner", "cse_barrier_expander"]
+    if not plan.hides_long_sum:
+        # It keeps a long sum accurate, as `kernels.reduce` does, but sends every term to memory.
+        skipped.append("tree_reduction_rewriter")
     return {
         "xla_cpu_prefer_vector_width": 512,
         # Level 3 unrolls a loop over 32 lanes, and compiles more slowly.
         "xla_backend_optimization_level": 2,
-        # YNNPACK's kernels are many times slower than XLA's own on small reductions.
+        # YNNPACK's kernels are many times slower than XLA's own on small reductions, and in jaxlib
+        # 0.10.2 they crash on some of ours.
         "xla_cpu_experimental_ynn_fusion_type": ""
         if plan.layout.is_last
         else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
@@ -38,7 +38,7 @@ def _cpu_options(plan: Plan) -> dict[str, Any]:
         # These spare most copies of the loop's state, and reuse buffers while they are in cache.
         "xla_cpu_copy_insertion_use_region_analysis": True,
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-        "xla_disable_hlo_passes": ",".join(_PASSES_TO_SKIP),
+        "xla_disable_hlo_passes": ",".join(skipped),
     }
 
 

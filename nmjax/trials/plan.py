@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     refill_cost: float | None
     """In ticks. A refill comes early once idle lanes have wasted as much. None leaves that out."""
     platform: str
+    hides_long_sum: bool = False
 
     @property
     def lanes(self) -> int:
@@ -63,6 +64,7 @@ def _cpu_plan(trials: int, load: Workload) -> Plan:
         ticks=int(np.clip(2**26 // (lanes * load.work), 1, 32)),
         refill_cost=1.5 if is_tiny else 0.25,
         platform="cpu",
+        hides_long_sum=load.hides_long_sum,
     )
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from nmjax.methods.protocol import keep_if
 from nmjax.solve.run import Outcome, Run
-from nmjax.staging import Program, hoisted
+from nmjax.staging import Program
 from nmjax.status import Status
+from nmjax.trials.hoisting import hoisted
 from nmjax.trials.lanes import map_lanes
 from nmjax.trials.plan import Plan
 
@@ -66,7 +67,7 @@ def advance_pool(
 ) -> tuple[Pool, jax.Array]:
     """Evaluate every lane about `ticks` times, or until the block is done. Say if work remains."""
     layout = plan.layout
-    evaluate, advance = hoisted(programs.evaluate), hoisted(programs.advance)
+    evaluate, advance = hoisted(layout, programs.evaluate), hoisted(layout, programs.advance)
 
     def tick(runs: Run) -> Run:
         found = map_lanes(layout, evaluate, runs.request)

@@ -106,10 +106,12 @@ def _by_sums(layout: Layout, a: _Factor, b: _Factor, dtype: Any) -> jax.Array:
     sizes = {place: factor.shape[axis] for factor, axes in sides for place, axis in axes.items()}
     shape = [sizes[place] for place in sorted(sizes)]
 
+    wide = jnp.float32 if jnp.dtype(dtype).itemsize < 4 else dtype  # as the library computes
+
     def spread(factor: _Factor, axes: dict[int, int]) -> jax.Array:
         if factor.size() < math.prod(shape):
             factor.value.settle()
-        array = layout.transpose(factor.value.spread(layout).astype(dtype), list(axes.values()))
+        array = layout.transpose(factor.value.spread(layout).astype(wide), list(axes.values()))
         return layout.broadcast(array, shape, axes)
 
-    return reduce(layout, spread(*sides[0]) * spread(*sides[1]), layout.axes(summed))
+    return reduce(layout, spread(*sides[0]) * spread(*sides[1]), layout.axes(summed)).astype(dtype)

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend import core
 
-from nmjax.staging import Code
+from nmjax.staging import Code, equations
+from nmjax.trials.lanes import CALLS
 
 _RESHAPES = {"broadcast_in_dim", "reshape", "slice", "squeeze", "transpose", "jit"}
 _SHORT_ROW = 24
+_FEW_TERMS = 128
 _WHILE_TURNS = 100  # a guess
 
 
@@ -27,6 +29,8 @@ class Workload(NamedTuple):
     """All the arrays that it computes."""
     narrow_work: int
     """Those whose rows are too short for SIMD instructions to run along."""
+    hides_long_sum: bool = False
+    """Whether a loop or a branch holds a long sum, which `map_lanes` then leaves to XLA."""
 
 
 @functools.lru_cache(maxsize=64)
@@ -40,6 +44,13 @@ def workload_of(start: Code, evaluate: Code) -> Workload:
         largest=max(_size(array) for array, _ in [(run.request, 1), *arrays]),
         work=1 + sum(times * _size(array) for array, times in arrays),
         narrow_work=sum(times * _size(array) for array, times in arrays if _is_narrow(array)),
+        hides_long_sum=any(
+            _is_long_sum(hidden)
+            for eqn in equations(evaluate.jaxpr)
+            if eqn.primitive.name not in CALLS
+            for inner in core.jaxprs_in_params(eqn.params)
+            for hidden in equations(inner)
+        ),
     )
 
 
@@ -52,6 +63,12 @@ def _arrays(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[tuple[Any, int]]:
             yield from _arrays(inner, times * turns)
         if name not in _RESHAPES:
             yield from ((var.aval, times) for var in eqn.outvars if hasattr(var.aval, "shape"))
+
+
+def _is_long_sum(eqn: Any) -> bool:
+    if eqn.primitive.name != "reduce_sum":
+        return False
+    return math.prod(eqn.invars[0].aval.shape[axis] for axis in eqn.params["axes"]) > _FEW_TERMS
 
 
 def _size(array: Any) -> int:

@@ -4,7 +4,7 @@ import pytest
 
 import nmjax
 from experiments.speed import batches, tuning
-from experiments.speed.peers import PEERS
+from experiments.speed.peers import PEERS, mended_rprop
 from experiments.speed.textbook import textbook_nmbbp
 from experiments.speed.verify import count_successes
 
@@ -43,3 +43,13 @@ def test_a_block_is_charged_for_its_slowest_start():
 def test_blocks_come_back_in_order():
     run = batches.in_blocks(lambda start, factor: factor * start, block=4, per_call=8)
     np.testing.assert_array_equal(run(np.arange(100.0), 2.0), 2 * np.arange(96.0))
+
+
+def test_the_mended_rprop_takes_the_steps_of_igel_and_huesken():
+    """Their iRprop-: a step grows by 1.2 while the sign holds, and rests and halves as it turns."""
+    opt, steps = mended_rprop(0.1), []
+    state = opt.init(0.0)
+    for grad in [3.0, 1.0, -2.0, -1.0]:
+        step, state = opt.update(grad, state, 0.0)
+        steps.append(step)
+    np.testing.assert_allclose(steps, [-0.1, -0.12, 0, 0.06], rtol=1e-6)

@@ -9,10 +9,19 @@ import pytest
 from nmjax.staging import stage
 from nmjax.trials.lanes import map_lanes
 from nmjax.trials.layout import Layout
+from nmjax.trials.options import compiler_options
+from nmjax.trials.plan import Plan
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 DATA = np.random.default_rng(0).normal(size=(6, 6))
+
+
+def add_by_reference(w):
+    total = jax.new_ref(jnp.ones((6, 6)))
+    total[...] += w
+    return total[...]
+
 
 # Each takes a 6 by 6 matrix, so that mixing up axes gives a wrong answer and not an error.
 FUNCTIONS = {
@@ -36,6 +45,7 @@ FUNCTIONS = {
     "random": lambda w: w * jax.random.normal(jax.random.key((9 * w[0, 0]).astype(int)), (6,)),
     "boolean products": lambda w: w * ((DATA > 0) @ (w > 0)),
     "integer products": lambda w: w * ((w > 0).astype(np.int8) @ (w < 0).astype(np.int8)),
+    "mutable": add_by_reference,
     "constant": lambda w: jnp.asarray(DATA),
 }
 
@@ -54,7 +64,9 @@ def test_agrees_with_jax_vmap(name, is_last):
 
 def assert_agrees(layout, function, *lanes):
     examples = (np.take(array, 0, layout.axis) for array in lanes)
-    actual = map_lanes(layout, stage(function, (), *examples), *lanes)
+    options = compiler_options(Plan(layout, 1, 1, None, jax.default_backend()))
+    mapped = jax.jit(functools.partial(map_lanes, layout), compiler_options=options)
+    actual = mapped(stage(function, (), *examples), *lanes)
     expected = jax.jit(jax.vmap(function, layout.axis, layout.axis))(*lanes)
     chex.assert_trees_all_equal_shapes_and_dtypes(actual, expected)
     chex.assert_trees_all_close(actual, expected, rtol=1e-9, atol=1e-11)
@@ -89,7 +101,9 @@ def test_random_products_agree_with_jax_vmap(seed):
 
 
 @pytest.mark.parametrize("is_last", [True, False])
-@pytest.mark.parametrize("shape", [(13,), (211, 3), (2, 97, 5), (4, 5, 1), (3, 40), (0, 20)])
+@pytest.mark.parametrize(
+    "shape", [(13,), (211, 3), (2, 97, 5), (4, 5, 1), (3, 40), (0, 20), (2, 2501), (30, 100)]
+)
 def test_long_reductions_agree_with_jax_vmap(shape, is_last):
     def reductions(w):
         extremes = [w.max(initial=-9), w.min(0, initial=9)]
@@ -113,3 +127,12 @@ def test_a_branch_may_be_taken_by_all_lanes_or_some_or_none(signs):
         return jax.lax.cond(w > 0, lambda: (w * DATA, 1), lambda: (w + DATA, 2))
 
     assert_agrees(Layout(2, True, True), branching, np.array(signs))
+
+
+def test_half_precision_terms_are_summed_in_single_precision():
+    def totals(w):
+        return w @ jnp.abs(w), jnp.sum(jnp.repeat(w, 300))
+
+    lanes = np.float16([[300, 300], [-300, -300]])
+    product, total = map_lanes(Layout(2, True, True), stage(totals, (), lanes[:, 0]), lanes)
+    np.testing.assert_array_equal([product, total], np.zeros((2, 2), np.float16), strict=True)

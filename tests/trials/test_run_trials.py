@@ -76,8 +76,22 @@ def test_results_do_not_depend_on_how_often_the_host_is_called(monkeypatch):
     problem = nmjax.mlp_problem(np.eye(13), np.eye(13), 5, goal=0.05, max_evals=40)
     seldom = nmjax.run_trials(problem, trials=99)
     monkeypatch.setattr(host, "_SECONDS_PER_CALL", 1e-9)
-    host._compile.cache_clear()
     chex.assert_trees_all_equal(nmjax.run_trials(problem, trials=99), seldom)
+
+
+@pytest.mark.parametrize("where", ["plainly", "in a loop", "in the data", "across rows"])
+def test_a_long_float32_sum_stays_accurate(where):
+    """Equal terms are the worst case, since their rounding errors all lean one way."""
+    terms = np.full(300_007, 0.1, np.float32)
+    losses = {
+        "plainly": lambda w, terms: jnp.sum(jnp.sin(w[0] * terms)),
+        "in a loop": lambda w, terms: jax.lax.map(lambda a: jnp.sin(a * terms).sum(), w).sum(),
+        "in the data": lambda w, terms: w[0] * jnp.sum(jnp.sin(terms)),
+        "across rows": lambda w, terms: jnp.sin(w * terms[:, None] * np.ones(2)).sum(0)[0],
+    }
+    problem = nmjax.Problem(losses[where], None, (terms,), max_evals=1)
+    trials = nmjax.run_trials(problem, nmjax.nmbbp(), starts=np.ones((2, 1), np.float32))
+    np.testing.assert_allclose(trials.value, len(terms) * np.sin(0.1), rtol=2e-6)
 
 
 def test_results_describe_their_params():
