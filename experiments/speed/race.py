@@ -24,7 +24,9 @@ def enough_starts(problem: nmjax.Problem):
     starts = nmjax.draw_starts(problem, trials)
     most = min(2**20, 2**26 // batches.num_weights(starts))
     while 4 * trials <= most:
-        seconds = measure(functools.partial(nmjax.run_trials, problem, starts=starts), 0).warm
+        seconds = measure(
+            functools.partial(nmjax.run_trials, problem, starts=starts), _SECONDS
+        ).warm
         if seconds > _SECONDS / 2:
             break
         trials = min(

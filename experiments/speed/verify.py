@@ -1,5 +1,7 @@
 """Check each claimed success again, from the weights alone."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
@@ -12,6 +14,8 @@ _ROUNDING = 1e-3
 
 def count_successes(problem: nmjax.Problem, params, claimed: np.ndarray) -> int:
     """How many of the trials that claim to have met the goal do so in float64."""
+    # Copies, since JAX remembers the float32 form of an array that it has seen.
+    problem = dataclasses.replace(problem, args=jax.tree.map(np.array, problem.args))
     with jax.enable_x64():
         exact = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), params)
         measures = jax.lax.map(lambda one: measure_of(problem, one), exact)

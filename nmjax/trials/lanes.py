@@ -38,6 +38,7 @@ _REDUCTIONS = {
 }
 CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _FEW_ROWS = 32
+_MOST_FUSED = 12  # operations, into a sum that LLVM must still be willing to unroll
 
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
@@ -105,6 +106,8 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
 
     if name in _REDUCTIONS:
         (value,) = inputs
+        if layout.is_cpu and layout.is_last and value.depth > _MOST_FUSED:
+            value.settle()
         axes = layout.axes(params["axes"]) if value.has_lanes else tuple(params["axes"])
         return [
             Value(
@@ -145,7 +148,9 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     else:
         in_axes = [layout.axis if value.has_lanes else None for value in inputs]
         output = jax.vmap(bind, in_axes, layout.axis)(*(value.array for value in inputs))
-    return [Value(array, has_lanes=True) for array in as_list(output)]
+    is_fused = name in _UNARY or name in _ELEMENTWISE or name in _COSTLY
+    depth = 1 + sum(value.depth for value in inputs) if is_fused else 0
+    return [Value(array, has_lanes=True, depth=depth) for array in as_list(output)]
 
 
 def _writes_one_of_few_rows(eqn: Any) -> bool:

@@ -59,6 +59,8 @@ class Value:
     array: Any
     has_lanes: bool
     is_settled: bool = False
+    depth: int = 0
+    """How many operations XLA may fuse into a kernel that reads it."""
 
     def settle(self) -> None:
         """Have it computed once and stored.
@@ -66,7 +68,7 @@ class Value:
         XLA would copy all the arithmetic behind a small array into each kernel that broadcasts it.
         """
         if self.has_lanes and not self.is_settled:
-            self.array, self.is_settled = lax.optimization_barrier(self.array), True
+            self.array, self.is_settled, self.depth = lax.optimization_barrier(self.array), True, 0
 
     def spread(self, layout: Layout) -> jax.Array:
         """The array with a lane axis, whether or not its lanes differ."""

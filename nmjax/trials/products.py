@@ -1,5 +1,6 @@
 """Matrix products on every lane: by the matrix library if they are large, and else as sums."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -45,15 +46,22 @@ def dot(layout: Layout, left: Value, right: Value, params: dict[str, Any], dtype
 
     a, b = map(factor, (left, right), *params["dimension_numbers"])
     if _suits_sums(layout, a, b):
-        return _by_sums(layout, a, b, dtype)
-    if left.has_lanes != right.has_lanes:
-        # Shared data times every lane's weights is one large product, with the lanes on their side.
-        is_swapped = left.has_lanes == layout.is_last
+        multiply = functools.partial(_by_sums, layout, dtype=dtype)
+        # The longer rows should end up along memory.
+        is_longer = not a.is_summed_last and a.size(a.free) > b.size(b.free)
+        is_swapped = is_longer and not layout.is_last
     else:
-        is_swapped = not a.is_summed_last and (b.is_summed_last or b.size() < a.size())
+        multiply = functools.partial(
+            _by_library, layout, precision=params["precision"], dtype=dtype
+        )
+        if left.has_lanes != right.has_lanes:
+            # Data times every lane's weights is one large product, with the lanes on their side.
+            is_swapped = left.has_lanes == layout.is_last
+        else:
+            is_swapped = not a.is_summed_last and (b.is_summed_last or b.size() < a.size())
     if not is_swapped:
-        return _by_library(layout, a, b, params["precision"], dtype)
-    swapped = _by_library(layout, b, a, params["precision"], dtype)
+        return multiply(a, b)
+    swapped = multiply(b, a)
     first, middle = len(a.batch), len(a.batch) + len(b.free)
     order = (*range(first), *range(middle, swapped.ndim - 1), *range(first, middle))
     return layout.transpose(swapped, order)
