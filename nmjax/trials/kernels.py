@@ -11,13 +11,21 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from nmjax.trials.layout import Layout
+from nmjax.trials.layout import Layout, Value
 
 _VECTOR = 16  # float32s
 _MOST_UNROLLED = 8
 _GROUP_SIZES = range(_MOST_UNROLLED, 4, -1)
 _ROW_GROUP_SIZES = range(512, 255, -_VECTOR)
+_MOST_FUSED = 12  # operations
+COSTLY_DEPTH = 20  # about how many a function such as tanh takes
 _LONG_SUM = 2048  # terms
+
+
+def lighten(layout: Layout, terms: Value) -> None:
+    """Store the terms of a sum, if their arithmetic would make its loop too long to unroll."""
+    if layout.is_cpu and terms.depth > _MOST_FUSED:
+        terms.settle()
 
 
 def reduce(

@@ -9,14 +9,16 @@ code for one trial.
 
 import dataclasses
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend import core
 
+from nmjax.fingerprint import fingerprint
 from nmjax.space import PyTree
 from nmjax.staging import Program, equations
 from nmjax.trials import kernels
@@ -31,6 +33,7 @@ _ELEMENTWISE = {
 }
 _UNARY = {"abs", "neg", "not", "is_finite", "sqrt", "integer_pow", "square", "convert_element_type"}
 _COSTLY = {"logistic", "tanh", "exp", "log", "log1p", "expm1", "erf"}
+_VIEWS = {"broadcast_in_dim", "reshape", "squeeze", "transpose"}
 _REDUCTIONS = {
     "reduce_sum": (lax.reduce_sum, lax.add),
     "reduce_max": (lax.reduce_max, lax.max),
@@ -38,7 +41,9 @@ _REDUCTIONS = {
 }
 CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _FEW_ROWS = 32
-_MOST_FUSED = 12  # operations, into a sum that LLVM must still be willing to unroll
+
+# What has been computed, by operation and operands. XLA finds no repeats across our barriers.
+_Done = dict[Hashable, list[Value]]
 
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
@@ -50,13 +55,13 @@ def map_lanes(layout: Layout, program: Program, *args: PyTree) -> PyTree:
     inputs = _shared(program.data) + _stored(jax.tree.leaves(args))
     # What reads a new state should not compute it again from the old, which is then overwritten.
     stored = {var for var in jaxpr.outvars if isinstance(var, core.Var) and var.aval.ndim}  # type: ignore[attr-defined]
-    outputs = _map_jaxpr(layout, jaxpr, inputs, stored)
+    outputs = _map_jaxpr(layout, jaxpr, inputs, {}, stored)
     return program.code.output_structure.unflatten([output.spread(layout) for output in outputs])
 
 
 def run_once(layout: Layout, jaxpr: core.Jaxpr, arrays: Sequence[Any]) -> list[Any]:
     """Evaluate what all the lanes share."""
-    return [value.array for value in _map_jaxpr(layout, jaxpr, _shared(arrays))]
+    return [value.array for value in _map_jaxpr(layout, jaxpr, _shared(arrays), {})]
 
 
 def _shared(arrays: Sequence[Any]) -> list[Value]:
@@ -68,18 +73,34 @@ def _stored(arrays: Sequence[Any]) -> list[Value]:
 
 
 def _map_jaxpr(
-    layout: Layout, jaxpr: core.Jaxpr, inputs: Sequence[Value], stored: Collection[core.Var] = ()
+    layout: Layout,
+    jaxpr: core.Jaxpr,
+    inputs: Sequence[Value],
+    done: _Done,
+    stored: Collection[core.Var] = (),
 ) -> list[Value]:
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
     def read(atom: Any) -> Value:
-        return Value(atom.val, has_lanes=False) if isinstance(atom, core.Literal) else known[atom]
+        if not isinstance(atom, core.Literal):
+            return known[atom]
+        key = atom.aval, np.asarray(atom.val).tobytes()
+        return done.setdefault(key, _shared([atom.val]))[0]
 
     # The arithmetic that ends in a factor of a product has a kernel to itself.
     products = [eqn for eqn in jaxpr.eqns if eqn.primitive.name == "dot_general" and layout.is_cpu]
     factors = {id(atom) for eqn in products for atom in eqn.invars}
     for eqn in jaxpr.eqns:
-        outputs = _map_eqn(layout, eqn, [read(atom) for atom in eqn.invars])
+        operands = [read(atom) for atom in eqn.invars]
+        if eqn.primitive.name in CALLS:
+            outputs = _map_call(layout, eqn.params[CALLS[eqn.primitive.name]], operands, done)
+        elif eqn.effects:
+            outputs = _map_eqn(layout, eqn, operands)
+        else:
+            key = eqn.primitive, fingerprint(list(eqn.params.items())), *operands
+            if key not in done:
+                done[key] = _map_eqn(layout, eqn, operands)
+            outputs = done[key]
         for var, output in zip(eqn.outvars, outputs, strict=True):
             known[var] = output
             if id(var) in factors and eqn.primitive.name in _ARITHMETIC:
@@ -89,14 +110,12 @@ def _map_jaxpr(
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _map_call(layout: Layout, called: Any, inputs: Sequence[Value]) -> list[Value]:
-    return _map_jaxpr(layout, called.jaxpr, [*_shared(called.consts), *inputs])
+def _map_call(layout: Layout, called: Any, inputs: Sequence[Value], done: _Done) -> list[Value]:
+    return _map_jaxpr(layout, called.jaxpr, [*_shared(called.consts), *inputs], done)
 
 
 def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     name, params = eqn.primitive.name, eqn.params
-    if name in CALLS:
-        return _map_call(layout, params[CALLS[name]], inputs)
 
     def bind(*arrays: Any) -> Any:
         return eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
@@ -106,8 +125,8 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
 
     if name in _REDUCTIONS:
         (value,) = inputs
-        if layout.is_cpu and layout.is_last and value.depth > _MOST_FUSED:
-            value.settle()
+        if layout.is_last:
+            kernels.lighten(layout, value)
         axes = layout.axes(params["axes"]) if value.has_lanes else tuple(params["axes"])
         return [
             Value(
@@ -148,8 +167,9 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     else:
         in_axes = [layout.axis if value.has_lanes else None for value in inputs]
         output = jax.vmap(bind, in_axes, layout.axis)(*(value.array for value in inputs))
-    is_fused = name in _UNARY or name in _ELEMENTWISE or name in _COSTLY
-    depth = 1 + sum(value.depth for value in inputs) if is_fused else 0
+    is_fused = any(name in names for names in (_UNARY, _ELEMENTWISE, _COSTLY, _VIEWS))
+    own = kernels.COSTLY_DEPTH if name in _COSTLY else 1
+    depth = own + sum(value.depth for value in inputs) if is_fused else 0
     return [Value(array, has_lanes=True, depth=depth) for array in as_list(output)]
 
 
@@ -168,7 +188,7 @@ def _map_if(layout: Layout, holds: jax.Array, branches: Any, inputs: list[Value]
 
     def run(branch: Any) -> list[jax.Array]:
         copies = [dataclasses.replace(value) for value in inputs]  # `settle` must not leak tracers
-        return [value.spread(layout) for value in _map_call(layout, branch, copies)]
+        return [value.spread(layout) for value in _map_call(layout, branch, copies, {})]
 
     def mixed() -> list[jax.Array]:
         return [

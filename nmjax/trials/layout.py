@@ -52,7 +52,7 @@ class Layout(NamedTuple):
         return (*axes, ndim) if self.is_last else (0, *self.axes(axes))
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Value:
     """An intermediate array, which has no lane axis if it is the same for every trial."""
 

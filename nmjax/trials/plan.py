@@ -80,7 +80,7 @@ def _accelerator_plan(platform: str, trials: int, load: Workload) -> Plan:
     def power_of_two(at_most: int) -> int:
         return 1 << (max(at_most, 1).bit_length() - 1)
 
-    size = max(load.state, load.largest)
+    size = max(load.largest, load.largest_kept)
     is_last = size <= 2**14
     # A block ends by waiting for its slowest trial, so have only one if memory allows. Narrow pools
     # all take the same time, and may as well share a program.

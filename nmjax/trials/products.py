@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from nmjax.trials.kernels import reduce
+from nmjax.trials.kernels import lighten, reduce
 from nmjax.trials.layout import Layout, Value
 
 # Measured: the library gains nothing on a product with a side this short, or this few terms in all.
@@ -119,6 +119,7 @@ def _by_sums(layout: Layout, a: _Factor, b: _Factor, dtype: Any) -> jax.Array:
     def spread(factor: _Factor, axes: dict[int, int]) -> jax.Array:
         if factor.size() < math.prod(shape):
             factor.value.settle()
+        lighten(layout, factor.value)
         array = layout.transpose(factor.value.spread(layout).astype(wide), list(axes.values()))
         return layout.broadcast(array, shape, axes)
 

@@ -29,6 +29,8 @@ class Workload(NamedTuple):
     """All the arrays that it computes."""
     narrow_work: int
     """Those whose rows are too short for SIMD instructions to run along."""
+    largest_kept: int = 1
+    """The largest array in the state."""
     hides_long_sum: bool = False
     """Whether a loop or a branch holds a long sum, which `map_lanes` then leaves to XLA."""
 
@@ -44,6 +46,7 @@ def workload_of(start: Code, evaluate: Code) -> Workload:
         largest=max(_size(array) for array, _ in [(run.request, 1), *arrays]),
         work=1 + sum(times * _size(array) for array, times in arrays),
         narrow_work=sum(times * _size(array) for array, times in arrays if _is_narrow(array)),
+        largest_kept=max(map(_size, jax.tree.leaves(run))),
         hides_long_sum=any(
             _is_long_sum(hidden)
             for eqn in equations(evaluate.jaxpr)

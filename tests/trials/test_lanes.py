@@ -136,3 +136,14 @@ def test_half_precision_terms_are_summed_in_single_precision():
     lanes = np.float16([[300, 300], [-300, -300]])
     product, total = map_lanes(Layout(2, True, True), stage(totals, (), lanes[:, 0]), lanes)
     np.testing.assert_array_equal([product, total], np.zeros((2, 2), np.float16), strict=True)
+
+
+def test_a_repeat_is_computed_once_but_near_repeats_are_told_apart():
+    def repeats(w):
+        twice = [jnp.tanh(w * w.sum()) for _ in range(2)]
+        return twice, [1 / (w * zero) for zero in (0.0, -0.0)], w.sum(0), w.sum(1), w**2, w**3
+
+    layout, lanes = Layout(2, True, True), np.random.default_rng(4).normal(size=(3, 3, 2))
+    assert_agrees(layout, repeats, lanes)
+    lowered = map_lanes.lower(layout, stage(repeats, (), lanes[..., 0]), lanes)
+    assert lowered.as_text().count("stablehlo.tanh") == 1
