@@ -12,7 +12,7 @@ from experiments.default_method.race import PAPERS, cost_at_best_cut_off
 from tests.helpers import bowl, points_evaluated, rosenbrock
 
 # Evaluations per success: of `optax.lbfgs`, as docs/default.md has them.
-OPTAX_LBFGS = {"parity": 859, "XOR": 1145, "sin·cos": 99, "numerals": 1882, "diabetes1": 45}
+OPTAX_LBFGS = {"parity": 843, "XOR": 1171, "sin·cos": 98, "numerals": 1899, "diabetes1": 43}
 # One size on each side of the choice between a dense and a limited memory.
 SIZES = pytest.mark.parametrize("size", [4, 129])
 
