@@ -1,6 +1,7 @@
 """Train small networks with no learning rate to tune, from thousands of starts at once."""
 
 from nmjax import methods, mlp, problems
+from nmjax.arguments import per_trial
 from nmjax.methods.named.backprop import abp, bp, bpm, bpwd, mbp, partan, smbp
 from nmjax.methods.named.conjugate import conjugate_gradient, scg
 from nmjax.methods.named.default import default
@@ -25,21 +26,33 @@ from nmjax.methods.trajectories.stoermer import stoermer
 from nmjax.mlp.build import mlp_problem
 from nmjax.mlp.problem import MlpProblem
 from nmjax.problem import Problem
-from nmjax.report.study import Study, compare
+from nmjax.report.compare import compare
+from nmjax.report.load import load
+from nmjax.report.runs import plot_run, plot_trajectory
+from nmjax.report.studies import Studies
+from nmjax.report.study import Study
+from nmjax.report.sweep import Sweep, sweep
+from nmjax.solve.history import History
 from nmjax.solve.minimize import minimize
 from nmjax.solve.objective import SumOfSquares
 from nmjax.solve.result import Result
 from nmjax.status import Status
-from nmjax.trials.run_trials import Trials, run_trials
+from nmjax.storage.folder import StoreError
+from nmjax.trials.result import Trials
+from nmjax.trials.run_trials import run_trials
 from nmjax.trials.starts import draw_starts
 
 __all__ = [
+    "History",
     "MlpProblem",
     "Problem",
     "Result",
     "Status",
+    "StoreError",
+    "Studies",
     "Study",
     "SumOfSquares",
+    "Sweep",
     "Trials",
     "abp",
     "bbp",
@@ -57,6 +70,7 @@ __all__ = [
     "griewank",
     "lbfgs",
     "levenberg_marquardt",
+    "load",
     "mbp",
     "methods",
     "minimize",
@@ -67,6 +81,9 @@ __all__ = [
     "nmbpvs",
     "nonmonotone",
     "partan",
+    "per_trial",
+    "plot_run",
+    "plot_trajectory",
     "polak",
     "problems",
     "run_trials",
@@ -78,6 +95,7 @@ __all__ = [
     "smbp",
     "snyman_fatti",
     "stoermer",
+    "sweep",
     "with_restarts",
     "with_step_cap",
     "wolfe",

@@ -104,7 +104,8 @@ def function(name: str, candidate: Any, signature: str) -> None:
 def scalar_loss(name: str, value: Any) -> jax.Array:
     """Return what a loss function gave, if it is one real number."""
     if not isinstance(value, jax.Array | np.ndarray | np.generic | float):
-        raise TypeError(f"`{name}` must return a scalar, not a {type(value).__name__}.")
+        hint = " For `(value, aux)`, pass `has_aux=True`." * (name == "loss")
+        raise TypeError(f"`{name}` must return a scalar, not a {type(value).__name__}.{hint}")
     value = jnp.asarray(value)
     if value.shape != ():
         raise ValueError(

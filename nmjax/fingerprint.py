@@ -1,5 +1,7 @@
 """Tell whether two traces do the same arithmetic."""
 
+import enum
+import hashlib
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -12,6 +14,10 @@ from jax.extend import core
 # Lazy derivative rules are new objects at each trace. Programs are staged after differentiation,
 # so these have no more effect.
 _DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
+_PRINT_THEIR_VALUE = (
+    *(str, bytes, int, float, np.generic, np.dtype, enum.Enum),
+    *(core.Primitive, jax.core.ShapedArray),
+)
 
 
 class _Fingerprint(tuple[Any, ...]):
@@ -45,6 +51,18 @@ def fingerprint(thing: Any) -> Hashable:
     if isinstance(thing, np.ndarray):
         return _contents(thing)
     return thing if isinstance(thing, Hashable) else object()
+
+
+def digest(thing: Any) -> str:
+    """A checksum of fingerprints that holds from one process to the next."""
+
+    def plain(part: Any) -> Any:
+        if isinstance(part, tuple | list):
+            return [plain(inner) for inner in part]
+        # Other objects may print their addresses.
+        return part if isinstance(part, _PRINT_THEIR_VALUE) else type(part).__name__
+
+    return hashlib.sha256(repr(plain(thing)).encode()).hexdigest()
 
 
 def _describe(jaxpr: core.Jaxpr) -> list[Hashable]:

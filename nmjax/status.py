@@ -24,6 +24,8 @@ class Status(enum.IntEnum):
     """No step lowers the loss, or it has a kink. Try float64, rescale, or check the gradient."""
     NON_FINITE = 5
     """The loss or gradient is NaN or infinite at the start, or after a step with no search."""
+    STOPPED_EARLY = 6
+    """The validation loss stopped falling. A success if there is no goal."""
 
     def __str__(self) -> str:
         return self.name.lower()

@@ -10,14 +10,17 @@ ROOT = Path(__file__).parent.parent
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    {"checks", "fingerprint", "space", "status", "staging"},
-    {"problem"},
+    {"checks", "fingerprint", "space", "status", "staging", "memory", "arguments"},
+    {"problem", "storage"},
     {"methods"},
     {"solve"},
+    {"analysis"},
+    {"display"},
     {"trials"},
     {"report"},
     {"mlp"},
     {"problems"},
+    {"catalogue"},
     {"cli", "__init__", "__main__"},
 ]
 
@@ -38,7 +41,7 @@ import sys, jax
 settings = dict(jax.config.values)
 import nmjax
 assert settings.items() <= jax.config.values.items()
-assert not {"pandas", "matplotlib", "pooch", "skimage", "PIL"} & sys.modules.keys()
+assert not {"pandas", "matplotlib", "scipy.stats", "pooch", "skimage", "PIL"} & sys.modules.keys()
 jax.config.update("jax_num_cpu_devices", 3)  # refused once an array exists
 assert len(jax.devices("cpu")) == 3
 """

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from nmjax.methods.horizon import AnyHorizon, AveragedHorizon
 from nmjax.methods.lines import downhill
-from nmjax.methods.protocol import Evaluation, Line, Secant, State, Verdict
+from nmjax.methods.protocol import Evaluation, Gauges, Line, Secant, State, Verdict
 
 # Halving an uphill step may never pass the test. After this many halvings, go downhill instead.
 UPHILL_HALVINGS = 10
@@ -37,6 +37,11 @@ class NonmonotoneSearch(NamedTuple):
     @property
     def needs(self) -> tuple[str, ...]:
         return ()
+
+    def gauges(self, state: NonmonotoneState) -> Gauges:
+        # An adaptive horizon has its length in its state, a fixed one in itself, and a mean none.
+        length = getattr(state.horizon_state or self.horizon, "length", None)
+        return Gauges(state.reference, length)
 
     def init(self, weights: jax.Array) -> NonmonotoneState:
         window = jnp.full(self.horizon.longest + 1, -jnp.inf, weights.dtype)

@@ -5,7 +5,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nmjax.methods.protocol import Evaluation, Line, Search, Secant, State, Verdict
+from nmjax.methods.protocol import (
+    Evaluation,
+    Gauges,
+    Line,
+    Search,
+    Secant,
+    State,
+    Verdict,
+    gauges_of,
+)
 from nmjax.methods.sizes import LEEWAY, grown, relative_length, sizes_at
 
 # A step over which the gradient changed by less than this fraction could have been longer.
@@ -36,6 +45,9 @@ class CappedSearch(NamedTuple):
     @property
     def needs(self) -> tuple[str, ...]:
         return self.search.needs
+
+    def gauges(self, state: CapState) -> Gauges:
+        return gauges_of(self.search, state.search)
 
     def init(self, weights: jax.Array) -> CapState:
         zero, no = jnp.zeros((), weights.dtype), jnp.bool_(False)

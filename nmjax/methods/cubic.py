@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from nmjax.methods.horizon import Average, AveragedHorizon
 from nmjax.methods.lines import MARGIN, MAX_TRIES, descending, fall_along
 from nmjax.methods.numerics import rounding
-from nmjax.methods.protocol import Evaluation, Line, Secant, Verdict
+from nmjax.methods.protocol import Evaluation, Gauges, Line, Secant, Verdict
 from nmjax.methods.wolfe import Sample, cubic_minimum
 
 _SLOPE_RTOL = 1e-4
@@ -42,6 +42,9 @@ class CubicSearch(NamedTuple):
     @property
     def needs(self) -> tuple[str, ...]:
         return ("grad",)
+
+    def gauges(self, state: CubicState) -> Gauges:
+        return Gauges(state.average.reference)
 
     def init(self, weights: jax.Array) -> CubicState:
         inf, zero = jnp.full((), jnp.inf, weights.dtype), jnp.int32(0)

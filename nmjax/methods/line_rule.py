@@ -11,12 +11,14 @@ from nmjax.methods.method import Method, direction_of
 from nmjax.methods.protocol import (
     Direction,
     Evaluation,
+    Gauges,
     Line,
     Reply,
     Search,
     Secant,
     State,
     choose,
+    gauges_of,
     keep_if,
 )
 from nmjax.methods.transforms import scale_by_direction, scale_by_search
@@ -54,6 +56,9 @@ class LineRule(NamedTuple):
     def needs(self) -> tuple[str, ...]:
         wanted = {"grad", *self.search.needs, *getattr(self.direction, "needs", ())}
         return tuple(sorted(wanted))
+
+    def gauges(self, state: LineRuleState) -> Gauges:
+        return gauges_of(self.search, state.search)
 
     def init(self, weights: jax.Array, space: Space) -> LineRuleState:
         zero, zeros = jnp.zeros((), weights.dtype), jnp.zeros_like(weights)

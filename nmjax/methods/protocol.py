@@ -88,6 +88,7 @@ class Rule(Protocol):
     It may also have:
 
     - `info(state)`, whose arrays become `Result.info`;
+    - `gauges(state)`, the `Gauges` for a history, as a search may too;
     - `as_optax()`, which returns the Optax transform that takes the same steps;
     - `stops_itself = True`, if it goes on past stationary and non-finite points, as a global method
       does. Only its own status, the goal or the budget then ends the run;
@@ -178,6 +179,18 @@ class Search(Protocol):
 
     def judge(self, state: State, line: Line, seen: Evaluation) -> tuple[State, Verdict]:
         """Take the evaluation of `line.origin + line.step`."""
+
+
+class Gauges(NamedTuple):
+    """How a nonmonotone test will judge the next point."""
+
+    reference: Any = None
+    horizon: Any = None
+
+
+def gauges_of(part: Rule | Search, state: State) -> Gauges:
+    """What a rule or a search shows of its test."""
+    return part.gauges(state) if hasattr(part, "gauges") else Gauges()
 
 
 def info_of(rule: Rule, state: State) -> PyTree:

@@ -6,7 +6,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nmjax.methods.protocol import Evaluation, Reply, Rule, State, choose, info_of, penalty_of
+from nmjax.methods.protocol import (
+    Evaluation,
+    Gauges,
+    Reply,
+    Rule,
+    State,
+    choose,
+    gauges_of,
+    info_of,
+    penalty_of,
+)
 from nmjax.space import PyTree, Space
 from nmjax.status import Status, first_that_holds
 
@@ -73,6 +83,9 @@ class Restarts(NamedTuple):
 
     def info(self, state: RestartsState) -> PyTree:
         return info_of(self.local, state.local)
+
+    def gauges(self, state: RestartsState) -> Gauges:
+        return gauges_of(self.local, state.local)
 
     def init(self, weights: jax.Array, space: Space) -> RestartsState:
         zero = jnp.zeros((), weights.dtype)

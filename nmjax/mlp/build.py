@@ -1,5 +1,6 @@
 """From a user's tables and settings to an `MlpProblem`."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,19 +8,22 @@ import jax
 import numpy as np
 
 from nmjax import checks
+from nmjax.arguments import PerTrial
 from nmjax.mlp.coding import Coding, two_valued_coding
 from nmjax.mlp.data import (
     Scaling,
     check_paired,
     column_names,
     column_scaling,
-    read_labels,
     read_table,
+    read_weights,
 )
-from nmjax.mlp.losses import CrossEntropy, SquaredError
+from nmjax.mlp.labels import are_labels, read_labels
+from nmjax.mlp.losses import CrossEntropy, HeldOut, SquaredError
 from nmjax.mlp.network import Activation, check_activation
 from nmjax.mlp.problem import MlpProblem
 from nmjax.mlp.starts import INITS
+from nmjax.problem import PATIENCE
 
 
 def mlp_problem(
@@ -29,7 +33,7 @@ def mlp_problem(
     *,
     activation: Activation = "tanh",
     output: Activation = "linear",
-    loss: str = "mse",
+    loss: str | None = None,
     init: str = "nguyen_widrow",
     standardize: bool = True,
     goal: float | None = None,
@@ -37,19 +41,24 @@ def mlp_problem(
     gtol: float | None = None,
     goal_on: str = "loss",
     test: tuple[Any, Any] | None = None,
+    weight_decay: float = 0.0,
+    sample_weight: Any = None,
+    validation: tuple[Any, Any] | float | None = None,
+    patience: int = PATIENCE,
+    bounds: tuple[Any, Any] | None = None,
 ) -> MlpProblem:
     """The problem of fitting a multilayer perceptron to your data.
 
     Args:
         x: the inputs, one row for each pattern. With one axis, it is one input.
-        y: the targets, likewise. Under cross-entropy, one axis holds class labels, and columns
-            hold probabilities.
+        y: the targets, likewise. Strings and categories are class labels. Under cross-entropy, so
+            are numbers along one axis, and columns hold probabilities.
         hidden: the number of units in each hidden layer. `()` gives a linear model.
         activation: of the hidden layers: "tanh", "logistic", "linear" or a function.
         output: of the output layer, likewise. Under cross-entropy, "linear" gives a softmax over
             the outputs, and "logistic" or a single column gives independent probabilities.
         loss: "sse", the sum of squared errors; "mse", their mean over patterns and outputs; or
-            "cross_entropy".
+            "cross_entropy". If not given: "cross_entropy" for labels, and else "mse".
         init: "nguyen_widrow", or "uniform" for U(-1, 1).
         standardize: scale each input to mean 0 and deviation 1, and each target too if the output
             is linear and the loss squared. The loss, `goal` and predictions stay in your units.
@@ -58,6 +67,14 @@ def mlp_problem(
         gtol: see `Problem`.
         goal_on: "loss", or "error_rate" for the fraction of patterns put in the wrong class.
         test: held-out `(x, y)`, for `score`. It plays no part in training.
+        weight_decay: adds this times the sum of the squared weights, biases apart, to the loss.
+            Standardised targets count as having a variance of 1 in that, whatever their units.
+        sample_weight: how much each pattern counts: 2 is as if it were there twice, and 0 as if it
+            were absent. `per_trial` of such rows gives bootstraps and folds.
+        validation: held-out `(x, y)`, or the fraction of the rows to hold out. Each trial stops
+            once the loss on them has not fallen in `patience` evaluations, and goes back to where
+            it was lowest.
+        patience: see `Problem`, as also for `bounds`.
 
     Example:
         >>> import nmjax, numpy as np
@@ -69,24 +86,41 @@ def mlp_problem(
     """
     check_activation("activation", activation)
     check_activation("output", output)
+    loss = ("cross_entropy" if are_labels(y) else "mse") if loss is None else loss
     checks.choice("loss", loss, dict.fromkeys(["sse", "mse", "cross_entropy"]))
     draw = checks.choice("init", init, INITS)
     widths = [checks.whole_number("hidden", width, 1) for width in np.atleast_1d(hidden).tolist()]
 
+    decay = checks.real_number("weight_decay", weight_decay, at_least=0) or None
+
     columns, target_columns = column_names(x), column_names(y)
     x, classes = read_table("x", x), None
-    if loss == "cross_entropy" and np.ndim(y) == 1:
-        classes, y = read_labels("y", y)
+    if are_labels(y) or (loss == "cross_entropy" and np.ndim(y) == 1):
+        (classes, y), target_columns = read_labels("y", y), None
     y = read_table("y", y)
     check_paired("x", x, "y", y)
     is_flat = y.ndim == 1
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
 
+    weight = np.ones(len(x)) if sample_weight is None else read_weights(sample_weight, len(x))
+    overall = np.atleast_2d(weight).mean(axis=0)
+    is_held, is_split = np.zeros(len(x), bool), np.isscalar(validation)
+    if is_split:
+        is_held[overall > 0] = _held_out(validation, y[overall > 0], classes is not None)
+    is_trained = (overall > 0) & ~is_held
+
     scales_targets = standardize and output == "linear" and loss != "cross_entropy"
-    inputs, targets = column_scaling(x, standardize), column_scaling(y, scales_targets)
-    coding = None if loss == "cross_entropy" else two_valued_coding(y)
+    scales_targets &= classes is None
+    inputs = column_scaling(x[is_trained], standardize, overall[is_trained])
+    targets = column_scaling(y[is_trained], scales_targets, overall[is_trained])
+    coding = None if loss == "cross_entropy" else two_valued_coding(y[overall > 0])
     x, y = inputs.apply(x), targets.apply(y)
     sizes = (x.shape[1], *widths, y.shape[1])
+
+    def rows(chosen: np.ndarray, weight: np.ndarray) -> tuple[Any, ...]:
+        weight = weight[..., chosen]
+        weights = PerTrial(weight) if weight.ndim == 2 else weight
+        return (x[chosen], y[chosen], weights)[: 2 if sample_weight is None else 3]
 
     objective: SquaredError | CrossEntropy
     if loss == "cross_entropy":
@@ -98,10 +132,12 @@ def mlp_problem(
         )
     else:
         objective = SquaredError(activation, output, loss == "mse")
+    if is_split:
+        validation = HeldOut(objective, rows(is_held, overall))  # type: ignore[assignment]
     return MlpProblem(
-        loss=objective,
-        init=draw(sizes, activation, x),
-        args=(x, y),
+        loss=dataclasses.replace(objective, weight_decay=decay),
+        init=draw(sizes, activation, x[is_trained]),
+        args=rows(is_trained, weight),
         goal=goal,
         max_evals=max_evals,
         gtol=gtol,
@@ -115,7 +151,22 @@ def mlp_problem(
         target_columns=target_columns,
         coding=coding,
         test=test,
+        validation=validation,
+        patience=patience,
+        bounds=bounds,
     )
+
+
+def _held_out(fraction: Any, y: np.ndarray, is_one_hot: bool) -> np.ndarray:
+    """The same random rows each time. Each class gives its share, and keeps a row for training."""
+    fraction = checks.real_number("validation", fraction, above=0, below=1)
+    shuffled, is_held = np.random.default_rng(0).permutation(len(y)), np.zeros(len(y), bool)
+    for is_in_group in y.T > 0 if is_one_hot else np.ones((1, len(y)), bool):
+        group = shuffled[is_in_group[shuffled]]
+        is_held[group[: min(round(fraction * len(group)), len(group) - 1)]] = True
+    if not is_held.any():
+        raise ValueError(f"A `validation` of {fraction} holds out none of these {len(y)} rows.")
+    return is_held
 
 
 def _loss_unit(targets: Scaling) -> float:

@@ -42,8 +42,8 @@ def two_valued_coding(y: np.ndarray) -> Coding | None:
     return exclusive._replace(is_exclusive=exclusive.fits(y))
 
 
-def count_errors(votes: jax.Array, true_votes: jax.Array, is_exclusive: bool) -> jax.Array:
-    """The patterns with a wrong answer, or with votes that are not numbers."""
+def are_wrong(votes: jax.Array, true_votes: jax.Array, is_exclusive: bool) -> jax.Array:
+    """Which patterns have a wrong answer, or votes that are not numbers."""
     if is_exclusive:
         # As with `argmax`, the first of equals wins. That is a slow kernel to run on every trial.
         columns = jnp.arange(votes.shape[1])[None]
@@ -52,4 +52,4 @@ def count_errors(votes: jax.Array, true_votes: jax.Array, is_exclusive: bool) ->
         is_right = jnp.where(columns < label, votes < own, votes <= own)
     else:
         is_right = jnp.where(true_votes > 0.5, votes > 0.5, votes <= 0.5)
-    return jnp.sum(~jnp.all(is_right, axis=1))
+    return ~jnp.all(is_right, axis=1)

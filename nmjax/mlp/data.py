@@ -1,14 +1,25 @@
 """From users' tables to the arrays that a network sees, and back. All in NumPy's float64."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from nmjax.arguments import PerTrial
+
 
 def as_float64(array: Any) -> Any:
     """A float64 array on the host, unless it is being traced."""
     return array if isinstance(array, jax.core.Tracer) else np.asarray(array, np.float64)
+
+
+def precision_of(*arrays: Any) -> contextlib.AbstractContextManager[Any]:
+    """Within this, params from float64 training keep their precision. They come first."""
+    leaves = jax.tree.leaves(arrays)
+    is_float64 = getattr(leaves[0], "dtype", None) == np.float64
+    is_eager = not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    return jax.enable_x64() if is_float64 and is_eager else contextlib.nullcontext()
 
 
 def read_table(name: str, table: Any) -> Any:
@@ -84,28 +95,18 @@ def check_paired(x_name: str, x: Any, y_name: str, y: Any) -> None:
         )
 
 
-def read_labels(
-    name: str, labels: Any, classes: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the classes, by default the distinct labels, and a one-hot row for each pattern."""
-    if np.ndim(labels) != 1:
-        raise ValueError(f"`{name}` must be one axis of labels, not shape {np.shape(labels)}.")
-    array = np.array(np.asarray(labels).tolist())  # by way of a list, so that objects get a dtype
-    if array.dtype.kind in "fiub":
-        if np.any(read_table(name, labels) % 1):
-            raise ValueError(
-                f"`{name}` must hold class labels, not fractions. Give probabilities as columns."
-            )
-    elif not all(isinstance(label, str) for label in np.asarray(labels, object)):
+def read_weights(weight: Any, patterns: int) -> np.ndarray:
+    """Check `sample_weight`. It has a row for each trial if it came from `per_trial`."""
+    is_per_trial = isinstance(weight, PerTrial)
+    table = read_table("sample_weight", weight.rows if is_per_trial else weight)
+    if table.shape[is_per_trial:] != (patterns,):
         raise ValueError(
-            f"`{name}` must hold labels, all numbers or all strings, with none missing or NaN."
+            f"`sample_weight` must have {patterns} entries, one for each pattern, or be "
+            f"`nmjax.per_trial` of such rows. It has shape {table.shape}."
         )
-    classes = np.unique(array) if classes is None else classes
-    if len(classes) < 2:
-        raise ValueError(f"`{name}` must hold at least two classes, not {classes.tolist()}.")
-    if unknown := set(array.tolist()) - set(classes.tolist()):
-        raise ValueError(f"`{name}` has labels that training did not: {sorted(unknown)}.")
-    return classes, (array[:, None] == classes).astype(np.float64)
+    if table.min() < 0 or not table.any(axis=-1).all():
+        raise ValueError("`sample_weight` must be zero or more, and not all zero.")
+    return table
 
 
 class Scaling(NamedTuple):
@@ -125,11 +126,13 @@ class Scaling(NamedTuple):
         return table * self.scale[None] + self.centre[None]
 
 
-def column_scaling(table: np.ndarray, standardize: bool) -> Scaling:
+def column_scaling(table: np.ndarray, standardize: bool, weight: Any = None) -> Scaling:
     """To a mean of 0 and a standard deviation of 1, or else the scaling that changes nothing."""
     if not standardize:
         return Scaling(np.zeros(table.shape[1]), np.ones(table.shape[1]))
-    return Scaling(table.mean(axis=0), np.where(varies(table), table.std(axis=0), 0))
+    centre = np.average(table, axis=0, weights=weight)
+    deviation = np.sqrt(np.average((table - centre) ** 2, axis=0, weights=weight))
+    return Scaling(centre, np.where(varies(table), deviation, 0))
 
 
 def varies(table: np.ndarray) -> np.ndarray:

@@ -1,29 +1,45 @@
 """A network and its data, as a problem to train and a way to predict."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from nmjax import checks
+from nmjax.analysis.ranking import never_began
 from nmjax.mlp.coding import Coding, two_valued_coding
-from nmjax.mlp.data import Scaling, as_float64, check_paired, read_labels, read_like
+from nmjax.mlp.data import Scaling, as_float64, check_paired, precision_of, read_like
+from nmjax.mlp.labels import read_labels
+from nmjax.mlp.losses import HeldOut
 from nmjax.mlp.network import Activation, Params, forward
 from nmjax.mlp.scores import ErrorRate, Scores, score_networks
 from nmjax.problem import Problem
+from nmjax.solve.result import Result
 from nmjax.staging import run_staged
+from nmjax.status import Status
 
 _LEAST_OUTPUTS = {"logistic": 0, "tanh": -1}
 
 
+class Ensemble(NamedTuple):
+    """What `MlpProblem.ensemble` returns."""
+
+    prediction: Any
+    """From the mean of the networks' outputs, in the form that `predict` gives."""
+    spread: np.ndarray
+    """The standard deviation of their predictions or, for labels, the share that disagree."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class MlpProblem(Problem):
-    """What `mlp_problem` returns. `args` is `(x, y)` after any scaling."""
+    """What `mlp_problem` returns. `args` is `(x, y)` after any scaling, and any weights."""
 
     loss: Any
     goal_on: Any = None
     """As for any `Problem`, or "loss" or "error_rate"."""
+    validation: Any = None
+    """As for any `Problem`, or held-out `(x, y)`."""
     sizes: tuple[int, ...]
     inputs: Scaling
     targets: Scaling
@@ -44,6 +60,13 @@ class MlpProblem(Problem):
         if isinstance(self.goal_on, str):
             is_rate = checks.choice("goal_on", self.goal_on, {"loss": False, "error_rate": True})
             object.__setattr__(self, "goal_on", self._error_rate() if is_rate else None)
+        if isinstance(self.validation, tuple | list) and len(self.validation) == 2:
+            x, y, _ = self._read_pair(
+                "validation[0]", self.validation[0], "validation[1]", self.validation[1]
+            )
+            rows = self.inputs.apply(x), self.targets.apply(y)
+            plain = dataclasses.replace(self.loss, weight_decay=None)
+            object.__setattr__(self, "validation", HeldOut(plain, rows))
         super().__post_init__()
         if isinstance(self.goal_on, ErrorRate) and not 0 <= (self.goal or 0) < 1:
             raise ValueError(
@@ -71,11 +94,39 @@ class MlpProblem(Problem):
         """
         return self._as_given(self.outputs(params, x))
 
+    def ensemble(self, trials: Result, x: Any) -> Ensemble:
+        """Predict with all the trials together, and say how far they disagree.
+
+        If any met the goal, only those take part. Trials that were never finite never do. The
+        spread shows what the starts, and any bootstrap, leave open; it leaves out the noise in `y`.
+
+        Example:
+            >>> import nmjax, numpy as np
+            >>> x = np.linspace(0, 3, 30)
+            >>> problem = nmjax.mlp_problem(x, np.sin(x), goal=1e-4)
+            >>> mean, spread = problem.ensemble(nmjax.run_trials(problem), [1.57, 10])
+            >>> print(mean[0].round(1), spread[1] > 10 * spread[0])
+            1.0 True
+        """
+        if not isinstance(trials, Result) or np.ndim(trials.value) != 1 or trials.params is None:
+            raise TypeError("`trials` must be what `run_trials` returns, with their params kept.")
+        is_member = ~never_began(vars(trials))
+        met_goal = trials.status_code == Status.GOAL_MET
+        is_member = met_goal if met_goal.any() else is_member
+        if not is_member.any():
+            raise ValueError("There is no ensemble: no trial has a finite loss.")
+        outputs = self.outputs(jax.tree.map(lambda leaf: leaf[is_member], trials.params), x)
+        mean = outputs.mean(axis=0)
+        if self.classes is None:
+            return Ensemble(self._as_given(mean), self._as_given(outputs.std(axis=0)))
+        return Ensemble(self._as_given(mean), np.mean(outputs.argmax(-1) != mean.argmax(-1), 0))
+
     def outputs(self, params: Params, x: Any) -> Any:
-        """Like `predict`, with a column for each output. For labels, they are probabilities."""
+        """Like `predict`, with a column for each output. Under cross-entropy: probabilities."""
         self._check_params(params)
         x = self.inputs.apply(read_like("x", x, self.columns, self.sizes[0]))
-        outputs = run_staged(_forward_all, (self.loss.activation, self.loss.output), params, x)
+        with precision_of(params, x):
+            outputs = run_staged(_forward_all, (self.loss.activation, self.loss.output), params, x)
         return self.targets.undo(as_float64(outputs))
 
     def score(self, params: Params, x: Any = None, y: Any = None) -> Scores:

@@ -1,13 +1,14 @@
 """How well networks do on a table: their loss, and the share of patterns that they misclassify."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from nmjax.mlp.coding import Coding, count_errors
-from nmjax.mlp.data import Scaling, as_float64
-from nmjax.mlp.losses import SquaredError
+from nmjax.mlp.coding import Coding, are_wrong
+from nmjax.mlp.data import Scaling, as_float64, precision_of
+from nmjax.mlp.losses import SquaredError, relative
 from nmjax.mlp.network import Params, forward
 from nmjax.staging import parametric, run_staged
 
@@ -18,7 +19,7 @@ class Scores(NamedTuple):
     """What `MlpProblem.score` returns. For many networks, each field has a trial axis."""
 
     loss: Any
-    """In the user's units."""
+    """In the user's units, with no weight decay, and with every pattern weighted alike."""
     error_rate: Any
     """The fraction of the patterns that are misclassified, or None if `y` holds no classes."""
 
@@ -42,15 +43,16 @@ class ErrorRate:
     def in_words(self) -> str:
         return "an error rate"
 
-    def __call__(self, params: Params, x: jax.Array, y: jax.Array) -> jax.Array:
+    def __call__(self, params: Params, x: jax.Array, y: jax.Array, weight: Any = None) -> jax.Array:
         dtype = params[0][0].dtype
-        errors = self.errors(params, x, self._as_votes(jnp.asarray(y, dtype)))
+        wrong = self.wrong(params, x, self._as_votes(jnp.asarray(y, dtype)))
+        errors = jnp.sum(wrong if weight is None else jnp.where(wrong, relative(weight, dtype), 0))
         # A shade low, so that 36 errors in 1,200 meet a goal of 0.03 however each is rounded.
         return errors.astype(dtype) * ((1 - 4 * float(jnp.finfo(dtype).eps)) / len(y))
 
-    def errors(self, params: Params, x: jax.Array, true_votes: jax.Array) -> jax.Array:
+    def wrong(self, params: Params, x: jax.Array, true_votes: jax.Array) -> jax.Array:
         outputs = forward(params, x, self.loss.activation, self.loss.output)
-        return count_errors(self._as_votes(outputs), true_votes, self.is_exclusive)
+        return are_wrong(self._as_votes(outputs), true_votes, self.is_exclusive)
 
     def _as_votes(self, table: jax.Array) -> jax.Array:
         return jax.tree.map(lambda part: jnp.asarray(part, table.dtype), self.votes).undo(table)
@@ -63,7 +65,9 @@ def score_networks(
     rate, votes = (
         (None, None) if coding is None else (ErrorRate.of(loss, targets, coding), coding.votes(y))
     )
-    losses, errors = run_staged(_score_all, (loss, rate), params, x, targets.apply(y), votes)
+    loss = dataclasses.replace(loss, weight_decay=None)
+    with precision_of(params, x, y):
+        losses, errors = run_staged(_score_all, (loss, rate), params, x, targets.apply(y), votes)
     losses = as_float64(losses)
     if isinstance(loss, SquaredError):
         # Scaling hides a target that was constant in training, though here it may not be.
@@ -76,7 +80,7 @@ def _score_all(
     loss: Any, rate: ErrorRate | None, params: Params, x: Any, y: Any, votes: Any
 ) -> tuple[jax.Array, jax.Array | None]:
     if params[0][0].ndim == 2:
-        return loss(params, x, y), None if rate is None else rate.errors(params, x, votes)
+        return loss(params, x, y), None if rate is None else rate.wrong(params, x, votes).sum()
     widest = max(bias.shape[-1] for _, bias in params)
     return jax.lax.map(
         lambda network: _score_all(loss, rate, network, x, y, votes),

@@ -1,1 +1,1 @@
-"""Comparing methods: statistics and tables."""
+"""Many methods and many problems: `compare`, `sweep`, `load`, and what they return."""

@@ -1,52 +1,41 @@
-"""Race methods from the same starts, and show which wins."""
+"""Methods raced on one problem from the same starts."""
 
-import html
+import functools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import optax
-
-from nmjax.methods.method import rule_of
-from nmjax.methods.named.default import default
-from nmjax.methods.named.nonmonotone import nmbbp, nmbpm, nmbpvs
+from nmjax.analysis.scoring import score
 from nmjax.problem import Problem
-from nmjax.report.summary import summarize, summarize_jacobians, summarize_test
-from nmjax.space import PyTree
-from nmjax.trials.run_trials import Trials, prepare_trials
-from nmjax.trials.starts import prepare_starts
+from nmjax.trials.result import Trials, check_tolerance, summary_frame
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-# What is printed: each column's heading and format.
-_COLUMNS = {
-    "success": ("success", "{:.1%}"),
-    "evals_min": ("min", "{:.0f}"),
-    "evals_mean": ("mean", "{:.1f}"),
-    "evals_max": ("max", "{:.0f}"),
-    "evals_std": ("std", "{:.1f}"),
-    "grads_mean": ("grads", "{:.1f}"),
-    "jacobians_mean": ("Jacobians", "{:.1f}"),
-    "evals_per_success": ("evals/success", "{:.0f}"),
-    "value_median": ("median loss", "{:.4g}"),
-    "test_loss_median": ("test loss", "{:.4g}"),
-    "test_error_median": ("test error", "{:.2%}"),
-}
+# ruff: noqa: PLC0415 (pandas, SciPy and Matplotlib are slow to import, and wait until they are used)
+
 _REASONS = {
     "evals_per_success": "fewest evaluations per success",
     "value_median": "lowest median loss",
+    "validation_median": "lowest median validation loss",
 }
-_LEGEND = "min, mean, max, std: evaluations of the successful trials. grads: their mean gradients."
-_JACOBIANS_LEGEND = "Jacobians: their mean number. Each costs more than a gradient does."
 
 
 class Study(Mapping[str, Trials]):
-    """Each method's trials, by its label. It prints as a table."""
+    """Each method's trials, by its label. It prints as a report.
 
-    def __init__(self, problem: Problem, trials: Mapping[str, Trials]) -> None:
+    Attributes:
+        problem: what was raced on, or None if the study was loaded.
+    """
+
+    def __init__(
+        self, problem: Problem | None, trials: Mapping[str, Trials], tolerance: float | None = None
+    ) -> None:
         self.problem = problem
         self._trials = dict(trials)
-        self._tests = [summarize_test(problem, runs) for runs in self.values()]
+        self._aim = next(iter(trials.values())).aim
+        self._scoring = score(self._trials, self._aim, check_tolerance(tolerance))
 
     def __getitem__(self, label: str) -> Trials:
         return self._trials[label]
@@ -57,112 +46,125 @@ class Study(Mapping[str, Trials]):
     def __len__(self) -> int:
         return len(self._trials)
 
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each method, and a column for each field of `Summary` and each test score.
+    @property
+    def criterion(self) -> str:
+        """The column of `to_frame()` that decides the race: the lower, the better.
 
-        If any method used Jacobians, they have columns too.
+        It is "evals_per_success". If no trial met the goal, or with no goal if only one start
+        reached the best loss or there is a validation, it is the median loss or validation loss.
         """
-        import pandas as pd  # noqa: PLC0415 (slow to import, and only needed here)
-
-        has_jacobians = any(trials.num_jacobians.any() for trials in self.values())
-        rows = [
-            summarize(trials)._asdict()
-            | (summarize_jacobians(trials) if has_jacobians else {})
-            | test
-            for trials, test in zip(self.values(), self._tests, strict=True)
-        ]
-        return pd.DataFrame(rows, index=list(self))
+        if self._scoring.is_by_cost:
+            return "evals_per_success"
+        return "validation_median" if "validation_median" in self._summary else "value_median"
 
     @property
     def winner(self) -> str:
-        """The method with the fewest evaluations per success; the first of them, in a tie.
+        """The method that leads by the `criterion`, or the first of them. See `tests` too."""
+        return str(self._summary[self.criterion].idxmin())
 
-        With no goal, or if no trial met it, it is the method with the lowest median loss.
+    def to_frame(self, *, per_trial: bool = False) -> "pd.DataFrame":
+        """A row for each method or, with `per_trial`, for each of its trials."""
+        import pandas as pd
+
+        if not per_trial:
+            return self._summary.copy()
+        success = self._scoring.success
+        frames = {k: trials.to_frame().assign(success=success[k]) for k, trials in self.items()}
+        return pd.concat(frames, names=["method"])
+
+    def tests(self) -> "pd.DataFrame":
+        """A row for each pair of methods, with paired tests over their shared starts.
+
+        `p_cost` is for evaluations per success, `p_success` for the share of successes, and
+        `p_loss` for the final loss. Each has Holm's correction over all the pairs. `p_value` is
+        the one for the `criterion`, and `significant` says whether that is below 0.05.
         """
-        _, leaders = self._leaders(self.to_frame())
-        return str(leaders.index[0])
+        from nmjax.analysis.significance import corrected
 
-    def _leaders(self, frame: "pd.DataFrame") -> tuple[str, "pd.Series[float]"]:
-        """The column that decides the race, and the methods that share its lowest score."""
-        is_goal_met = self.problem.goal is not None and frame["success"].any()
-        criterion = "evals_per_success" if is_goal_met else "value_median"
-        scores = frame[criterion]
-        return criterion, scores[scores == scores.min()]
+        return corrected(self._tests)
 
-    def _verdict(self, frame: "pd.DataFrame") -> str:
-        criterion, leaders = self._leaders(frame)
-        verb = "wins" if len(leaders) == 1 else "tie"
-        score = _COLUMNS[criterion][1].format(leaders.iloc[0])
-        return f"{' and '.join(leaders.index)} {verb}, with the {_REASONS[criterion]} ({score})."
+    def minima(self) -> "pd.DataFrame":
+        """With no goal: a row for each distinct minimum, with each method's count of trials."""
+        from nmjax.display import pages
 
-    def _title(self) -> str:
-        trials = len(next(iter(self.values())))
-        goal, goal_on = self.problem.goal, self.problem.goal_on
-        measure = "a loss" if goal_on is None else getattr(goal_on, "in_words", "a `goal_on`")
-        aim = "converging" if goal is None else f"{measure} of {goal:g} or less"
-        budget = f"{self.problem.max_evals:,} evaluations"
-        return f"{trials:,} trials for each method. Success is {aim} within {budget}."
+        return pages.minima_frame(self, self._scoring)
+
+    def plot(self, kind: str = "solved", *, ax: "Axes | None" = None) -> "Figure":
+        """Draw a curve for each method, and return the Matplotlib figure.
+
+        Args:
+            kind: "solved", the share of trials that succeed within each number of evaluations;
+                "convergence", the median and quartiles of the lowest loss so far, which needs
+                `history=True`; or "waterfall", the final losses in order.
+            ax: the axes to draw on, in place of a new figure's.
+        """
+        from nmjax.display import plots
+
+        return plots.plot(kind, self, self._aim, self._scoring, ax)
+
+    def to_markdown(self) -> str:
+        """The main table of the report."""
+        from nmjax.display import tables
+
+        return tables.as_markdown(self._main_table())
+
+    def to_latex(self) -> str:
+        """The main table of the report, as a `tabular` for the booktabs package."""
+        from nmjax.display import tables
+
+        return tables.as_latex(self._main_table())
 
     def __repr__(self) -> str:
-        frame = self.to_frame()
-        table = _formatted(frame).to_string(na_rep="-")
-        return f"{self._title()}\n\n{table}\n\n{_legend(frame)}\n{self._verdict(frame)}"
+        from nmjax.display import tables
+
+        return tables.as_text(self._page())
 
     def _repr_html_(self) -> str:
-        frame = self.to_frame()
-        lines = self._title(), _legend(frame), self._verdict(frame)
-        title, legend, verdict = (f"<p>{html.escape(line)}</p>" for line in lines)
-        table = _formatted(frame).to_html(na_rep="-")
-        # The classes stop notebooks from reading dollar signs in labels as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{table}{legend}{verdict}</div>'
+        from nmjax.display import tables
+
+        return tables.as_html(self._page())
+
+    @functools.cached_property
+    def _summary(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        from nmjax.analysis.summary import summarize_test
+
+        tests = [summarize_test(self.problem, trials) for trials in self.values()]
+        return summary_frame(self._trials, self._scoring).join(pd.DataFrame(tests, list(self)))
+
+    @functools.cached_property
+    def _tests(self) -> "pd.DataFrame":
+        from nmjax.analysis.significance import paired_tests
+
+        return paired_tests(self, self._scoring)
+
+    def _main_table(self) -> "pd.DataFrame":
+        from nmjax.display import pages
+
+        return pages.main_table(self._summary, self._aim, self._scoring)
+
+    def _page(self) -> list[Any]:
+        from nmjax.display import pages
+
+        page = pages.page(self, self._summary, self._aim, self._scoring)
+        return page + [self._verdict()] * (len(self) > 1)
+
+    def _verdict(self) -> str:
+        from nmjax.display import pages
+
+        scores, winner = self._summary[self.criterion], self.winner
+        form = pages.count if self._scoring.is_by_cost else pages.loss
+        reason = f"with the {_REASONS[self.criterion]} ({form(scores[winner])})"
+        if len(leaders := scores.index[scores == scores[winner]]) > 1:
+            return f"{' and '.join(leaders)} tie, {reason}."
+        method = "paired tests at 5%, with Holm's correction"
+        if rivals := " or ".join(undecided_rivals(self.tests(), winner)):
+            return f"{winner} leads, {reason}, but not significantly over {rivals} ({method})."
+        return f"{winner} wins, {reason}. Its lead is significant ({method})."
 
 
-def _legend(frame: "pd.DataFrame") -> str:
-    return f"{_LEGEND}\n{_JACOBIANS_LEGEND}" if "jacobians_mean" in frame else _LEGEND
-
-
-def _formatted(frame: "pd.DataFrame") -> "pd.DataFrame":
-    shown = {
-        heading: frame[name].map(form.format, na_action="ignore")
-        for name, (heading, form) in _COLUMNS.items()
-        if name in frame
-    }
-    return frame[[]].assign(**shown)
-
-
-def compare(
-    problem: Problem,
-    methods: Mapping[str, optax.GradientTransformation] | None = None,
-    *,
-    trials: int | None = None,
-    seed: int = 0,
-    starts: PyTree = None,
-) -> Study:
-    """Run each method from the same starts.
-
-    Args:
-        problem: see `run_trials`, as also for `trials`, `seed` and `starts`.
-        methods: any Optax optimisers, by label. If not given: Default, NMBBP, NMBPVS, NMBPM.
-
-    Example:
-        >>> import nmjax, optax
-        >>> methods = {"NMBBP": nmjax.nmbbp(), "SGD": optax.sgd(0.01)}
-        >>> study = nmjax.compare(nmjax.problems.sincos(), methods, trials=200)
-        >>> study.winner, len(study["SGD"])
-        ('NMBBP', 200)
-    """
-    if methods is None:
-        methods = {"Default": default(), "NMBBP": nmbbp(), "NMBPVS": nmbpvs(), "NMBPM": nmbpm()}
-    if not isinstance(methods, Mapping) or not all(isinstance(label, str) for label in methods):
-        raise TypeError(
-            '`methods` must map labels to optimisers, as in `{"NMBBP": nmjax.nmbbp()}`.'
-        )
-    if not methods:
-        raise ValueError("`methods` is empty.")
-    for label, method in methods.items():
-        rule_of(method, f"methods[{label!r}]")
-    shared_starts = prepare_starts(problem, trials, seed, starts)
-    runs = {
-        label: prepare_trials(problem, method, shared_starts) for label, method in methods.items()
-    }
-    return Study(problem, {label: run() for label, run in runs.items()})
+def undecided_rivals(tests: "pd.DataFrame", leader: str) -> list[str]:
+    """The methods that the tests cannot tell from the leader."""
+    pairs = tests.loc[~tests["significant"], ["first", "second"]].to_numpy().tolist()
+    return [label for pair in pairs if leader in pair for label in pair if label != leader]

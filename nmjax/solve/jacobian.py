@@ -1,12 +1,12 @@
 """The Jacobian of a user's residuals, by the cheapest kind of differentiation that they allow."""
 
 import contextlib
-import math
-import os
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+
+from nmjax import memory
 
 Linear = Callable[[jax.Array], jax.Array]
 
@@ -42,22 +42,12 @@ def jacobian_columns(push: Linear, weights: jax.Array, residuals: jax.Array) -> 
 
 def check_fits_in_memory(num_residuals: int, weights: jax.Array) -> None:
     """Refuse a Jacobian that would get the process killed."""
-    size, memory = num_residuals * weights.size * weights.dtype.itemsize, _memory()
-    if _COPIES * size > memory:
-        raise ValueError(
-            f"The Jacobian of {num_residuals:,} residuals by {weights.size:,} weights takes "
-            f"{size / 2**30:,.1f} GiB. A step needs about {_COPIES} times that, and there are "
-            f"{memory / 2**30:,.1f} GiB of memory. Use fewer residuals or weights, or a method "
-            "that needs only gradients."
-        )
-
-
-def _memory() -> float:
-    """The bytes that the default device has in all."""
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    if limit is None and hasattr(os, "sysconf"):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return limit or math.inf
+    memory.require(
+        _COPIES * num_residuals * weights.size * weights.dtype.itemsize,
+        memory.device_memory(),
+        f"A step on the Jacobian of {num_residuals:,} residuals by {weights.size:,} weights",
+        "Use fewer residuals or weights, or a method that needs only gradients.",
+    )
 
 
 def _transposed(linear: Linear, example: jax.Array) -> Linear:

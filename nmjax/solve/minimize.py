@@ -1,24 +1,29 @@
 """The driver for one run: a single `lax.while_loop` over evaluations."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax import checks
+from nmjax import arguments, memory
 from nmjax.methods.named.default import rule_or_default
 from nmjax.methods.protocol import draws_starts, rarely
-from nmjax.solve.objective import Loss
+from nmjax.problem import PATIENCE, Problem
+from nmjax.solve.history import History, blank, check_fits
+from nmjax.solve.model import Loss
 from nmjax.solve.restarts import Init, check_key
-from nmjax.solve.result import Result
-from nmjax.solve.run import Run, Task, advance_run, make_task, start_run, supply_start
+from nmjax.solve.result import Result, result_of
+from nmjax.solve.run import Run, advance_run, start_run, supply_start
+from nmjax.solve.task import Task, make_task
 from nmjax.space import PyTree, space_of
-from nmjax.staging import run_staged
+from nmjax.staging import Program, stage
 
 
 def minimize(
-    loss: Loss,
+    loss: Callable[..., Any],
     params: PyTree,
     method: optax.GradientTransformation | None = None,
     *,
@@ -29,6 +34,11 @@ def minimize(
     max_evals: int = 1000,
     init: Init | None = None,
     key: jax.Array | int | None = None,
+    has_aux: bool = False,
+    bounds: tuple[Any, Any] | None = None,
+    validation: Loss | None = None,
+    patience: int = PATIENCE,
+    history: bool | str = False,
 ) -> Result:
     """Minimise `loss(params, *args)` from one start. It is pure: `jax.jit` it, or `jax.vmap` it.
 
@@ -47,6 +57,8 @@ def minimize(
         init: `init(key)` draws further starts, for a method that asks for them, as the default
             does if it is stuck above `goal`. Without it, the run stays local.
         key: a `jax.random.key` or a seed, for `init`.
+        has_aux: see `Problem`, as also for `bounds`, `validation` and `patience`.
+        history: record every evaluation in `result.history`. "params" records the params too.
 
     Example:
         >>> import jax, jax.numpy as jnp, nmjax
@@ -55,27 +67,46 @@ def minimize(
         >>> print(results.params.round(3), results.status)
         [-1.  1.] [converged converged]
     """
-    checks.function("loss", loss, "`loss(params, *args)`")
-    if goal_on is not None:
-        checks.function("goal_on", goal_on, "`goal_on(params, *args)`")
+    options = {"has_aux": has_aux, "bounds": bounds, "validation": validation, "patience": patience}
+    problem = Problem(loss, init, args, goal, max_evals, gtol, goal_on, **options)  # type: ignore[arg-type]
     if (init is None) != (key is None):
         raise TypeError("Give both `init` and `key`, so that starts can be drawn, or neither.")
-    if init is not None:
-        checks.function("init", init, "`init(key)`")
-        key = check_key(key)
+    if arguments.split(tuple(args))[1]:
+        raise TypeError("`per_trial` is for `run_trials`. Map `minimize` with `jax.vmap`.")
     space, rule = space_of(params), rule_or_default(method)
-    task = make_task(method, loss, args, space, goal, goal_on, gtol, max_evals, init, key)
+    task = make_task(problem, rule, space, None if key is None else check_key(key), history)
     would_draw = draws_starts(task.rule) or (goal is not None and draws_starts(rule))
     if init is not None and would_draw and task.draw is None:
         raise ValueError("`init` must draw from its key, with `jax.random`.")
-    return run_staged(_solve, (task,), params)
+    if task.bounds is not None:
+        task.bounds.check(params, "params")
+    if task.history is not None and isinstance(max_evals, jax.core.Tracer):
+        raise TypeError("`max_evals` sets the length of a `history`, so it cannot be traced.")
+    length = None if task.history is None else int(max_evals)
+    return _run(stage(_solve, (task, length), params), params)
 
 
-def _solve(task: Task, params: PyTree) -> Result:
-    space = task.objective.space
+@jax.custom_jvp
+def _without_derivative(program: Program, params: PyTree) -> Result:
+    return program(params)
 
+
+@_without_derivative.defjvp
+def _(primals: Any, tangents: Any) -> NoReturn:
+    raise TypeError(
+        "`minimize` cannot be differentiated: the derivative of its loop is not that of the "
+        "minimum, and is zero from a warm start. Pass it only values under "
+        "`jax.lax.stop_gradient`. The derivative of the loss at `result.params` is then that of "
+        "the minimum value, and `jax.lax.custom_root` gives that of the params."
+    )
+
+
+_run = jax.jit(_without_derivative)
+
+
+def _solve(task: Task, history_length: int | None, params: PyTree) -> Result:
     def advance(run: Run) -> Run:
-        run = advance_run(task, run, task.objective.program(run.request))
+        run = advance_run(task, run, task.objective.program(run.request, ()))
         draw, draws = task.draw, run.draws
         if draw is None or draws is None:
             return run
@@ -85,6 +116,27 @@ def _solve(task: Task, params: PyTree) -> Result:
             run,
         )
 
-    start = start_run(task, space.ravel(params))
-    run = jax.lax.while_loop(lambda run: run.outcome.is_running, advance, start)
-    return Result.of(run.outcome, space, task.goal is not None)
+    free = params if task.bounds is None else task.bounds.free(params)
+    run, history = start_run(task, task.objective.space.ravel(free), ()), None
+    if history_length is None:
+        run = jax.lax.while_loop(lambda run: run.outcome.is_running, advance, run)
+    else:
+        run, history = _with_history(advance, run, history_length)
+    return dataclasses.replace(result_of(task, run.outcome, ()), history=history)
+
+
+def _with_history(advance: Callable[[Run], Run], run: Run, length: int) -> tuple[Run, History]:
+    """A scan, since under `vmap` a while loop would copy the whole history at every turn."""
+    assert run.recorder is not None
+    check_fits(run.recorder.entry, 1, length, memory.device_memory())
+
+    def turn(run: Run, _: None) -> tuple[Run, Any]:
+        run = jax.lax.cond(run.outcome.is_running, advance, lambda run: run, run)
+        assert run.recorder is not None
+        return run, (run.outcome.num_evals, run.recorder.entry)
+
+    run, (numbers, entries) = jax.lax.scan(turn, run, length=length)
+    return run, jax.tree.map(
+        lambda rows: jnp.full_like(rows, blank(rows.dtype)).at[numbers - 1].set(rows),
+        entries,
+    )

@@ -10,14 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from nmjax import checks
+from nmjax.arguments import Own, Slot, filled
 from nmjax.methods.protocol import Evaluation, ResidualSpace, nan_unless_finite
 from nmjax.solve.jacobian import check_fits_in_memory, jacobian_columns
+from nmjax.solve.model import Model
 from nmjax.space import PyTree, Space
 from nmjax.staging import Program, equations, is_sealed, parametric, stage_model
 
-Loss = Callable[..., jax.Array]
-Found = tuple[jax.Array, dict[str, jax.Array], jax.Array | None]
-"""At one point: the loss, the parts of an `Evaluation` by name, and `goal_on` if there is one."""
+
+class Found(NamedTuple):
+    """What one evaluation gives."""
+
+    value: jax.Array
+    """In the user's units."""
+    parts: dict[str, jax.Array]
+    """Those of an `Evaluation`, by name."""
+    measure: jax.Array | None
+    """What the goal is on, if that is not the loss."""
+    validation: jax.Array | None
 
 
 @parametric
@@ -41,42 +51,30 @@ class Objective(NamedTuple):
     """The traced loss of one trial."""
 
     program: Program
+    """From flat weights and the trial's own arguments to a `Found`."""
     space: Space
     unit: float
 
-    def read(self, weights: jax.Array, found: Found) -> tuple[jax.Array, jax.Array, Evaluation]:
-        """Return the loss in the user's units, what the goal is on, and what the method is told."""
-        value, measure = found[0], found[2]
-        parts: dict[str, Any] = dict(found[1])
+    def read(self, weights: jax.Array, own: Own, found: Found) -> Evaluation:
+        """What the method is told."""
+        parts: dict[str, Any] = dict(found.parts)
         told = nan_unless_finite(parts.pop("value"), *parts.values())
-        unit = jnp.asarray(self.unit, told.dtype)
-        seen = Evaluation(
-            weights, told, space=self.space, value_fn=self.value_fn, unit=unit, **parts
-        )
-        return value, value if measure is None else measure, seen
+        unit, value_fn = jnp.asarray(self.unit, told.dtype), functools.partial(self._value, own)
+        return Evaluation(weights, told, space=self.space, value_fn=value_fn, unit=unit, **parts)
 
-    @property
-    def value_dtype(self) -> np.dtype:
-        return self.program.output[0].dtype
-
-    @property
-    def measure(self) -> jax.ShapeDtypeStruct | None:
-        """What the goal is on, if that is not the loss."""
-        return self.program.output[2]
-
-    def value_fn(self, params: PyTree) -> jax.Array:
+    def _value(self, own: Own, params: PyTree) -> jax.Array:
         """The loss as the method sees it, differentiable by way of the program's own gradient."""
 
         @jax.custom_jvp
-        def value(weights: jax.Array) -> jax.Array:
-            return self.program(weights)[1]["value"]
+        def value(weights: jax.Array, own: Own) -> jax.Array:
+            return self.program(weights, own).parts["value"]
 
         @value.defjvp
-        def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-            parts = self.program(*primals)[1]
+        def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
+            parts = self.program(*primals).parts
             return parts["value"], jnp.sum(parts["grad"] * tangents[0])
 
-        return value(self.space.ravel(params))
+        return value(self.space.ravel(params), own)
 
 
 def full_precision() -> AbstractContextManager[Any]:
@@ -87,10 +85,9 @@ def full_precision() -> AbstractContextManager[Any]:
     return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
 
 
-def make_objective(
-    loss: Loss, goal_on: Loss | None, args: tuple[Any, ...], space: Space, needs: tuple[str, ...]
-) -> Objective:
-    """Trace `loss(params, *args)` once, with its gradient and whatever else `needs` names."""
+def make_objective(model: Model, own: Own, space: Space, needs: tuple[str, ...]) -> Objective:
+    """Trace the loss once, with its gradient and whatever else `needs` names."""
+    loss = model.loss
     for need in needs:
         checks.choice("needs", need, dict.fromkeys(["grad", "hessian", "residuals", "jacobian"]))
     if {"residuals", "jacobian"} & set(needs) and getattr(loss, "residuals", None) is None:
@@ -99,10 +96,10 @@ def make_objective(
             "or use an MLP with a squared loss."
         )
     with full_precision():
-        if goal_on is None and set(needs) <= {"grad", "hessian"}:
-            loss, args = _traced_if_quicker(loss, args, space)
-        program = stage_model(_evaluate, (loss, goal_on, args, space, needs), space.weights)
-    if (residuals := program.output[1].get("residuals")) is not None:
+        if model.goal_on is None and model.validation is None and set(needs) <= {"grad", "hessian"}:
+            model = _traced_if_quicker(model, own, space)
+        program = stage_model(_evaluate, (model, space, needs), space.weights, own)
+    if (residuals := program.output.parts.get("residuals")) is not None:
         space = ResidualSpace(**vars(space), num_residuals=residuals.size)
     return Objective(program, space, _unit(loss))
 
@@ -112,27 +109,25 @@ class _TracedLoss:
     program: Program
     nmjax_unit: Any
 
-    def __call__(self, params: PyTree) -> jax.Array:
-        return self.program(params)
+    def __call__(self, params: PyTree, *own: Any) -> jax.Array:
+        return self.program(own, params)
 
 
-def _traced_if_quicker(
-    loss: Any, args: tuple[Any, ...], space: Space
-) -> tuple[Any, tuple[Any, ...]]:
+def _traced_if_quicker(model: Model, own: Own, space: Space) -> Model:
     """A user's loss is traced at every call, but its derivatives need not be.
 
     They are then remembered by the trace, unless it has rules of its own, which may read globals.
     """
-    if is_sealed((loss, args)):
-        return loss, args
-    program = stage_model(_scalar_loss, (loss, args), space.params)
+    if is_sealed(model):
+        return model
+    program = stage_model(_scalar_loss, (model,), own, space.params)
     if any(eqn.primitive.name.startswith("custom_") for eqn in equations(program.code.jaxpr)):
-        return loss, args
-    return _TracedLoss(program, _unit(loss)), ()
+        return model
+    return Model(_TracedLoss(program, _unit(model.loss)), (Slot(),) * len(own))
 
 
-def _scalar_loss(loss: Loss, args: tuple[Any, ...], params: PyTree) -> jax.Array:
-    return checks.scalar_loss("loss", loss(params, *args))
+def _scalar_loss(model: Model, own: Own, params: PyTree) -> jax.Array:
+    return checks.scalar_loss("loss", model.loss(params, *filled(model.args, own)))
 
 
 def _unit(loss: Any) -> Any:
@@ -141,14 +136,10 @@ def _unit(loss: Any) -> Any:
 
 
 def _evaluate(
-    loss: Any,
-    goal_on: Loss | None,
-    args: tuple[Any, ...],
-    space: Space,
-    needs: tuple[str, ...],
-    weights: jax.Array,
+    model: Model, space: Space, needs: tuple[str, ...], weights: jax.Array, own: Own
 ) -> Found:
-    unit, scalar_loss = _unit(loss), functools.partial(_scalar_loss, loss, args)
+    loss, args = model.loss, filled(model.args, own)
+    unit, scalar_loss = _unit(loss), functools.partial(_scalar_loss, model, own)
 
     def gradient(weights: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         # By leaf and then joined: differentiating through slices of the vector makes slow kernels.
@@ -166,13 +157,18 @@ def _evaluate(
     elif "grad" not in parts:
         _, (value, parts["grad"]) = gradient(weights)
     parts["value"] = value / unit
-    measure = None
-    if goal_on is not None:  # in one program with the loss, so that XLA shares the forward pass
-        measure = goal_on(space.unravel(weights), *args)
+
+    def measured(name: str) -> jax.Array | None:
+        """In one program with the loss, so that XLA shares the forward pass."""
+        if getattr(model, name) is None:
+            return None
+        measure = getattr(model, name)(space.unravel(weights), *args)
         if isinstance(measure, jax.Array) and jnp.issubdtype(measure.dtype, jnp.integer):
             measure = measure.astype(value.dtype)  # a count
-        measure = checks.scalar_loss("goal_on", measure)
-    return value, {name: part.astype(space.dtype) for name, part in parts.items()}, measure
+        return checks.scalar_loss(name, measure)
+
+    parts = {name: part.astype(space.dtype) for name, part in parts.items()}
+    return Found(value, parts, measured("goal_on"), measured("validation"))
 
 
 def _flat_residuals(
@@ -201,7 +197,6 @@ def _linearized(
     check_fits_in_memory(len(residuals), weights)
     if hasattr(loss, "nmjax_jacobian"):  # an MLP knows that its patterns are independent
         by_leaf = loss.nmjax_jacobian(space.unravel(weights), *args)
-        by_leaf = jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:-2], -1), by_leaf)
         columns = jax.vmap(space.ravel, -1, -1)(by_leaf)
     else:
         columns = jacobian_columns(push, weights, residuals)

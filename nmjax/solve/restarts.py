@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nmjax import checks
+from nmjax.solve.bounds import Bounds
 from nmjax.space import PyTree, Space, space_of
 from nmjax.staging import Program, stage_model
 
@@ -29,22 +30,34 @@ def check_key(key: Any) -> Any:
     return key
 
 
-def stage_draw(init: Init, key: Any, space: Space) -> Program | None:
+def stage_draw(init: Init, key: Any, space: Space, bounds: Bounds | None) -> Program | None:
     """Trace `draw(trial, number)`, which returns flat weights. `key` has passed `check_key`.
 
     Return None if `init` ignores its key: one start, again and again, would pass for many.
     """
     number = jax.ShapeDtypeStruct((), np.uint32)
-    draw = stage_model(_draw, (init, key, space), number, number)
+    draw = stage_model(_draw, (init, key, space, bounds), number, number)
+    return draw if is_random(draw) else None
+
+
+def is_random(draw: Program) -> bool:
+    """Whether a program's output depends on its last argument, the number of the start."""
     jaxpr = draw.code.jaxpr
     varying = {id(jaxpr.invars[-1])}
     for eqn in jaxpr.eqns:
         if not varying.isdisjoint(map(id, eqn.invars)):
             varying.update(map(id, eqn.outvars))
-    return draw if id(jaxpr.outvars[0]) in varying else None
+    return not varying.isdisjoint(map(id, jaxpr.outvars))
 
 
-def _draw(init: Init, key: jax.Array, space: Space, trial: jax.Array, number: jax.Array) -> Any:
+def _draw(
+    init: Init,
+    key: jax.Array,
+    space: Space,
+    bounds: Bounds | None,
+    trial: jax.Array,
+    number: jax.Array,
+) -> Any:
     if key.dtype == np.uint32:
         key = jax.random.wrap_key_data(key) if key.ndim else jax.random.key(key)
     key = jax.random.fold_in(jax.random.fold_in(key, trial), number + np.uint32(_FIRST_FOLD))
@@ -55,4 +68,4 @@ def _draw(init: Init, key: jax.Array, space: Space, trial: jax.Array, number: ja
             f"`init` must return params like the start, {space.structure} with shapes "
             f"{list(space.shapes)}, not {drawn.structure} with shapes {list(drawn.shapes)}."
         )
-    return space.ravel(params)
+    return space.ravel(params if bounds is None else bounds.free(params))

@@ -1,13 +1,16 @@
 """What a run returns."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
 
+from nmjax.arguments import Own
+from nmjax.solve.history import History
 from nmjax.solve.run import Outcome
-from nmjax.space import PyTree, Space
+from nmjax.solve.task import Task
+from nmjax.space import PyTree
 from nmjax.status import Status, StatusArray
 
 
@@ -17,15 +20,20 @@ class Result:
     """The end of one run. It is a pytree, so under `vmap` each field gains a leading axis.
 
     Attributes:
-        params: the iterate that met the goal, else the best one found.
+        params: the iterate that met the goal, else the best one found, by `validation` if given.
         value: the loss at `params`.
-        success: whether the goal was met or, with no goal, whether the run converged.
+        success: whether the goal was met or, with no goal, whether the run converged or stopped
+            early.
         status_code: `status`, as a plain array.
         num_evals: every point evaluated, the start and rejected points included.
         num_grads: the points whose gradient the method needed.
         num_steps: the steps accepted.
         info: whatever else the method reports, or None.
         num_jacobians: the points whose Jacobian the method needed; 0 for most methods.
+        start_value: the loss at the start, if there is no goal or there is a `validation`.
+        validation: the validation loss at `params`, or None.
+        aux: with `has_aux`, what the loss returns beside its value at `params`.
+        history: with `history=True`, a `History` of every evaluation.
     """
 
     params: PyTree
@@ -37,21 +45,10 @@ class Result:
     num_steps: Any
     info: PyTree
     num_jacobians: Any
-
-    @classmethod
-    def of(cls, outcome: Outcome, space: Space, has_goal: bool) -> Self:
-        """Present the outcome of one run, or of many along a leading axis."""
-        success = outcome.status == int(Status.GOAL_MET if has_goal else Status.CONVERGED)
-        counts = outcome.num_evals, outcome.num_grads, outcome.num_steps
-        return cls(
-            space.unravel(outcome.weights),
-            outcome.value,
-            success,
-            outcome.status,
-            *counts,
-            outcome.info,
-            0 * outcome.num_evals if outcome.num_jacobians is None else outcome.num_jacobians,
-        )
+    start_value: Any = None
+    validation: Any = None
+    aux: PyTree = None
+    history: History | None = None
 
     @property
     def status(self) -> Any:
@@ -61,18 +58,32 @@ class Result:
         return np.asarray(self.status_code).view(StatusArray)
 
     def __repr__(self) -> str:
-        names = [
-            "status",
-            "success",
-            "value",
-            "num_evals",
-            "num_grads",
-            "num_jacobians",
-            "num_steps",
-        ]
-        if not hasattr(
-            self.status_code, "__array__"
-        ):  # as after `jax.eval_shape` or `jax.tree.map`
-            names[0] = "status_code"
+        is_array = hasattr(self.status_code, "__array__")  # not so after `jax.eval_shape`
+        names = ["status" if is_array else "status_code", "success", "value"]
+        names += ["validation"] * (self.validation is not None)
+        names += ["num_evals", "num_grads", "num_jacobians", "num_steps"]
         fields = ", ".join(f"{name}={getattr(self, name)!s}" for name in names)
         return f"{type(self).__name__}({fields}, params=...)"
+
+
+def result_of(task: Task, outcome: Outcome, own: Own) -> Result:
+    """Present one run's outcome. With no bounds and no `aux`, it may be many runs', in NumPy."""
+    params, info, status = task.params_at(outcome.weights), outcome.info, outcome.status
+    if task.bounds is not None and hasattr(info, "map_params"):
+        info = info.map_params(task.bounds.params)
+    has_finished = (status == int(Status.CONVERGED)) | (status == int(Status.STOPPED_EARLY))
+    jacobians = 0 * outcome.num_evals if outcome.num_jacobians is None else outcome.num_jacobians
+    return Result(
+        params=params,
+        value=outcome.value,
+        success=has_finished if task.goal is None else status == int(Status.GOAL_MET),
+        status_code=status,
+        num_evals=outcome.num_evals,
+        num_grads=outcome.num_grads,
+        num_steps=outcome.num_steps,
+        info=info,
+        num_jacobians=jacobians,
+        start_value=outcome.start_value,
+        validation=outcome.validation,
+        aux=None if task.aux is None else task.aux(params, own),
+    )

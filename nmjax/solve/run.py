@@ -5,31 +5,30 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.typing import ArrayLike
 
-from nmjax import checks
+from nmjax.arguments import Own
 from nmjax.methods import convergence
-from nmjax.methods.named.default import rule_or_default
+from nmjax.methods.numerics import norm
 from nmjax.methods.protocol import (
     Evaluation,
     Reply,
     Rule,
     State,
     choose,
-    draws_starts,
     forgets,
+    gauges_of,
     info_of,
     keep_if,
     penalty_of,
     stops_itself,
     with_dtype,
-    without_restarts,
 )
-from nmjax.solve.objective import Found, Loss, Objective, full_precision, make_objective
-from nmjax.solve.restarts import Init, stage_draw
-from nmjax.space import PyTree, Space
-from nmjax.staging import Program
+from nmjax.solve import early_stopping
+from nmjax.solve.early_stopping import Checkpoint
+from nmjax.solve.history import History, Recorder
+from nmjax.solve.objective import Found, full_precision
+from nmjax.solve.task import Task
+from nmjax.space import PyTree
 from nmjax.status import Status, first_that_holds
 
 
@@ -45,6 +44,9 @@ class Outcome(NamedTuple):
     """None, which costs nothing, unless the rule needs them."""
     num_steps: jax.Array
     info: PyTree
+    start_value: jax.Array | None
+    """None, likewise, if a goal alone judges the run."""
+    validation: jax.Array | None
 
     @property
     def is_running(self) -> jax.Array:
@@ -71,104 +73,76 @@ class Run(NamedTuple):
     watch: convergence.Watch | None
     draws: Draws | None
     outcome: Outcome
+    own: Own
+    checkpoint: Checkpoint | None
+    recorder: Recorder | None
 
 
-class Task(NamedTuple):
-    """What stays the same from trial to trial."""
-
-    rule: Rule
-    objective: Objective
-    goal: float | None
-    gtol: float | None
-    """None leaves the convergence test out of the compiled code."""
-    max_evals: ArrayLike
-    draw: Program | None
-    """None unless the rule draws starts, and can."""
-
-
-def make_task(
-    method: Any,
-    loss: Loss,
-    args: Any,
-    space: Space,
-    goal: float | None,
-    goal_on: Loss | None,
-    gtol: float | None,
-    max_evals: int,
-    init: Init | None,
-    key: Any,
-) -> Task:
-    """Check a user's arguments and trace the loss. Nothing is compiled."""
-    rule = rule_or_default(method)
-    goal, gtol, budget = checks.limits(goal, gtol, max_evals)
-    if goal is None:
-        rule = without_restarts(rule)
-    draw = stage_draw(init, key, space) if init is not None and draws_starts(rule) else None
-    if draw is None:
-        rule = without_restarts(rule)
-    if gtol is None and (goal is None or stops_itself(rule)):
-        gtol = convergence.default_gtol(min(space.dtypes))
-    if isinstance(budget, int):
-        budget = np.int32(budget)  # an array is data, so a new budget compiles nothing
-    goal_on = None if goal is None else goal_on
-    objective = make_objective(loss, goal_on, checks.argument_tuple(args), space, rule.needs)
-    if isinstance(goal, float):
-        measure = objective.measure
-        goal = _rounded_down(goal, objective.value_dtype if measure is None else measure.dtype)
-    return Task(rule, objective, goal, gtol, budget, draw)
-
-
-def _rounded_down(goal: float, dtype: np.dtype) -> Any:
-    """The goal in the dtype of the loss. Rounded up, it would pass a loss just above it."""
-    nearest = dtype.type(goal)
-    return np.nextafter(nearest, dtype.type(-np.inf)) if float(nearest) > goal else nearest
-
-
-def start_run(task: Task, weights: jax.Array) -> Run:
+def start_run(task: Task, weights: jax.Array, own: Own) -> Run:
     """The state before the start has been evaluated."""
-    rule = with_dtype(task.rule, weights.dtype)
-    method = jax.tree.map(jnp.asarray, rule.init(weights, task.objective.space))
+    rule, method = with_dtype(task.rule, weights.dtype), _start_method(task, weights)
     watch = None if task.gtol is None or stops_itself(rule) else convergence.start_watch(weights)
-    no = jnp.bool_(False)
+    no, zero = jnp.bool_(False), jnp.int32(0)
     draws = None if task.draw is None else Draws(jnp.uint32(0), no, no)
-    value = jnp.full((), jnp.inf, task.objective.value_dtype)
-    running, zero = jnp.int32(Status.RUNNING), jnp.int32(0)
-    num_jacobians = zero if "jacobian" in rule.needs else None
-    info = info_of(rule, method)
-    outcome = Outcome(weights, value, running, zero, zero, num_jacobians, zero, info)
-    return Run(weights, jnp.int32(1), method, watch, draws, outcome)
+    unknown = jax.tree.map(
+        lambda part: jnp.full((), jnp.inf, part.dtype),
+        task.objective.program.output._replace(parts={}),
+    )
+    outcome = Outcome(
+        weights=weights,
+        value=unknown.value,
+        status=jnp.int32(Status.RUNNING),
+        num_evals=zero,
+        num_grads=zero,
+        num_jacobians=zero if "jacobian" in rule.needs else None,
+        num_steps=zero,
+        info=info_of(rule, method),
+        start_value=unknown.value if task.goal is None or task.patience is not None else None,
+        validation=unknown.validation,
+    )
+    checkpoint = None
+    if unknown.validation is not None:
+        checkpoint = Checkpoint(weights, unknown.value, unknown.validation, zero)
+    run = Run(weights, jnp.int32(1), method, watch, draws, outcome, own, checkpoint, None)
+    return run._replace(recorder=_recorded(task, run, unknown, no))
+
+
+def _start_method(task: Task, weights: jax.Array) -> State:
+    rule = with_dtype(task.rule, weights.dtype)
+    return jax.tree.map(jnp.asarray, rule.init(weights, task.objective.space))
 
 
 def advance_run(task: Task, run: Run, found: Found) -> Run:
     """Tell the method what was found at its request. A stopped run's outcome stays fixed."""
     rule, before = with_dtype(task.rule, run.request.dtype), run.outcome
-    value, meets_goal, seen = _read(task, run.request, found)
+    meets_goal, seen = _read(task, run, found)
     with full_precision():
         method, reply = jax.tree.map(jnp.asarray, rule.step(run.method, seen))
     chex.assert_trees_all_equal_shapes_and_dtypes(method, run.method)
 
-    seen, score, best_score = _scored(rule, seen, value, before)
+    seen, score, best_score = _scored(rule, seen, found.value, before)
     is_start, watch = before.num_evals == 0, run.watch
     reply = reply._replace(is_iterate=is_start | reply.is_iterate)
     if watch is not None:
         method = keep_if(~watch.is_probing, method, run.method)
         watch, reply, has_strayed = convergence.observe(watch, seen, reply)
 
-    is_iterate, is_finite = reply.is_iterate, ~jnp.isnan(seen.value)
+    is_iterate, is_finite = jnp.asarray(reply.is_iterate), ~jnp.isnan(seen.value)
     is_best = is_start | (is_iterate & is_finite & (~(score > best_score) | meets_goal))
-    best_weights, best_value = choose(
-        is_best, (seen.weights, value), (before.weights, before.value)
+    best_weights, best_value, validation = choose(
+        is_best,
+        (seen.weights, found.value, found.validation),
+        (before.weights, before.value, before.validation),
     )
     if watch is not None:
         # A nonmonotone run can leave its best point for good and settle higher up. The best point
         # is what we return, so start the method afresh there, and let it finish.
-        method = keep_if(~has_strayed, method, start_run(task, best_weights).method)
+        method = keep_if(~has_strayed, method, _start_method(task, best_weights))
         afresh = Reply(best_weights, num_grads=reply.num_grads, num_jacobians=reply.num_jacobians)
         reply = choose(has_strayed, afresh, reply)
 
     num_evals, cost = before.num_evals + run.cost, reply.cost.astype(jnp.int32)
     is_local = not stops_itself(rule)
-    is_drawn = jnp.bool_(False) if run.draws is None else run.draws.is_next
     after = Outcome(
         weights=best_weights,
         value=best_value,
@@ -184,22 +158,30 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
         num_jacobians=None
         if before.num_jacobians is None
         else before.num_jacobians + reply.num_jacobians.astype(jnp.int32),
-        num_steps=before.num_steps + (is_iterate & ~is_start & ~is_drawn).astype(jnp.int32),
+        num_steps=before.num_steps + (is_iterate & ~_is_at_a_start(run)).astype(jnp.int32),
         info=info_of(rule, method),
+        start_value=None
+        if before.start_value is None
+        else jnp.where(is_start, found.value, before.start_value),
+        validation=validation,
     )
+    after, checkpoint = _validated(task, run, found, after, is_iterate & is_finite)
     is_waiting = jnp.bool_(False) if run.draws is None else run.draws.is_waiting
-    outcome = choose(before.is_running & ~is_waiting, after, before)
+    outcome, checkpoint, recorder = choose(
+        before.is_running & ~is_waiting,
+        (after, checkpoint, _recorded(task, run, found, is_iterate)),
+        (before, run.checkpoint, run.recorder),
+    )
     # A lane goes on evaluating until it is refilled, so hold it at a point known to be safe.
     request = jnp.where(outcome.is_running & ~is_waiting, reply.weights, outcome.weights)
+    # A run that waits for a start stands still. These parts of it already do.
+    held = run._replace(request=request, outcome=outcome, checkpoint=checkpoint, recorder=recorder)
+    moved = held._replace(cost=cost, method=method, watch=watch)
     if run.draws is None:
-        return Run(request, cost, method, watch, None, outcome)
+        return moved
     draws = run.draws._replace(is_waiting=reply.restart, is_next=jnp.bool_(False))
-    moved = Run(request, cost, method, watch, draws, outcome)
-    # A run that waits for a start stands still. Its outcome and request already do.
-    held = run._replace(
-        request=request, outcome=outcome, method=method if forgets(rule) else run.method
-    )
-    return keep_if(~is_waiting, moved, held)
+    held = held._replace(method=method if forgets(rule) else run.method)
+    return keep_if(~is_waiting, moved._replace(draws=draws), held)
 
 
 def supply_start(task: Task, run: Run, weights: jax.Array) -> Run:
@@ -215,21 +197,73 @@ def supply_start(task: Task, run: Run, weights: jax.Array) -> Run:
     return run._replace(request=weights, method=method, draws=draws)
 
 
-def _read(task: Task, weights: jax.Array, found: Found) -> tuple[jax.Array, Any, Evaluation]:
-    """The loss in the user's units, whether the goal is met, and all that the method is told."""
-    value, measure, seen = task.objective.read(weights, found)
+def _is_at_a_start(run: Run) -> jax.Array:
+    """Whether the point requested is the first, or a newly drawn one, and so not a step."""
+    is_first = run.outcome.num_evals == 0
+    return is_first if run.draws is None else is_first | run.draws.is_next
+
+
+def _read(task: Task, run: Run, found: Found) -> tuple[Any, Evaluation]:
+    """Whether the goal is met, and all that the method is told."""
+    seen, dtype = task.objective.read(run.request, run.own, found), run.request.dtype
+    measure = found.value if found.measure is None else found.measure
     meets_goal = False if task.goal is None else measure <= jnp.asarray(task.goal, measure.dtype)
-    if task.goal is not None and task.objective.measure is None:
-        seen = seen._replace(goal=jnp.asarray(task.goal, weights.dtype) / seen.unit)
-    return (
-        value,
-        meets_goal,
-        seen._replace(
-            has_goal=task.goal is not None,
-            gtol=None if task.gtol is None else jnp.asarray(task.gtol, weights.dtype),
-            can_restart=task.draw is not None,
-        ),
+    if task.goal is not None and found.measure is None:
+        seen = seen._replace(goal=jnp.asarray(task.goal, dtype) / seen.unit)
+    return meets_goal, seen._replace(
+        has_goal=task.goal is not None,
+        gtol=None if task.gtol is None else jnp.asarray(task.gtol, dtype),
+        can_restart=task.draw is not None,
     )
+
+
+def _validated(
+    task: Task, run: Run, found: Found, outcome: Outcome, is_candidate: jax.Array
+) -> tuple[Outcome, Checkpoint | None]:
+    """Stop once patience runs out. A run that ends short of the goal returns its checkpoint."""
+    if run.checkpoint is None:
+        return outcome, None
+    assert found.validation is not None
+    assert outcome.start_value is not None
+    here = Checkpoint(run.request, found.value, found.validation, outcome.num_evals)
+    kept = early_stopping.updated(run.checkpoint, here, is_candidate, outcome.start_value)
+    stops = outcome.is_running & (outcome.num_evals - kept.num_evals >= jnp.asarray(task.patience))
+    status = first_that_holds(
+        (stops & ~jnp.isfinite(kept.validation), Status.NON_FINITE),
+        (stops, Status.STOPPED_EARLY),
+        (True, outcome.status),
+    )
+    outcome = outcome._replace(status=status)
+    goes_back = ~outcome.is_running & (outcome.status != int(Status.GOAL_MET))
+    back = outcome._replace(weights=kept.weights, value=kept.value, validation=kept.validation)
+    return choose(goes_back, back, outcome), kept
+
+
+def _recorded(task: Task, run: Run, found: Found, is_iterate: jax.Array) -> Recorder | None:
+    """The history's entry for the point that `run` requested."""
+    if task.history is None:
+        return None
+    params = task.params_at(run.request)
+    point = task.objective.space.ravel(params)
+    origin = point if run.recorder is None else run.recorder.origin
+
+    def unless_at_a_start(number: Any, unit: Any = 1) -> jax.Array | None:
+        if number is None:
+            return None
+        number, unit = (jnp.asarray(part).astype(point.dtype) for part in (number, unit))
+        return jnp.where(_is_at_a_start(run), jnp.nan, number * unit)
+
+    gauges = gauges_of(task.rule, run.method)
+    entry = History(
+        value=found.value,
+        is_iterate=is_iterate,
+        step=unless_at_a_start(norm(point - origin)),
+        reference=unless_at_a_start(gauges.reference, task.objective.unit),
+        horizon=unless_at_a_start(gauges.horizon),
+        validation=found.validation,
+        params=params if task.history == "params" else None,
+    )
+    return Recorder(entry, jnp.where(is_iterate, point, origin))
 
 
 def _scored(

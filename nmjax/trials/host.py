@@ -1,94 +1,120 @@
-"""Drives pools from the host: a thread for each core, and a block of trials at a time for each."""
+"""Drives pools from the host: a thread for each, which takes a block of trials at a time."""
 
 import functools
 import math
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from nmjax.solve.run import Outcome, Task, advance_run, start_run, supply_start
-from nmjax.staging import Code, stage
-from nmjax.trials.options import compiler_options
-from nmjax.trials.plan import Plan, make_plan, num_pools
-from nmjax.trials.pool import Block, Pool, Programs, advance_pool, empty_pool
-from nmjax.trials.workload import workload_of
+from nmjax.arguments import Own
+from nmjax.solve.history import History
+from nmjax.solve.run import Outcome
+from nmjax.trials.engine import Engine
+from nmjax.trials.plan import Plan
+from nmjax.trials.pool import Block
+from nmjax.trials.starts import Starts
+from nmjax.trials.tape import Tape
 
 # Compiled code cannot be interrupted, so it comes back to the host about this often.
 _SECONDS_PER_CALL = 0.2
 
 
-class _Engine(NamedTuple):
-    advance: jax.stages.Compiled
-    empty_pool: Pool
-    max_threads: int
+class Finished(NamedTuple):
+    """Some trials that have ended, in NumPy arrays with a row for each."""
+
+    numbers: np.ndarray
+    outcome: Outcome
+    own: Own
+    history: History | None
 
 
-def run_pools(task: Task, starts: np.ndarray) -> Outcome:
-    """Run a trial from each row of `starts`, and return their outcomes as NumPy arrays."""
-    programs = stage_programs(task)
-    (device,) = jax.device_put(0).devices()
-    load = workload_of(programs.start.code, programs.evaluate.code)
-    plan = make_plan(device.platform, len(starts), load)
-    # JAX's settings are local to a thread, so compile in this one.
-    engine = _compile(plan, tuple(program and program.code for program in programs), device)
-    programs = _with_tables_on(device, programs)
-    x64, cancelled = jax.config.read("jax_enable_x64"), threading.Event()
+def run_pools(
+    engine: Engine, starts: Starts, numbers: np.ndarray, deliver: Callable[[Finished], None]
+) -> None:
+    """Run the trials of these numbers. Each thread calls `deliver` as they end, one at a time."""
+    threads = len(engine.pools)
+    blocks = iter(_blocks(engine.plan, numbers, threads))
+    x64, cancelled, lock = jax.config.read("jax_enable_x64"), threading.Event(), threading.Lock()
 
-    def run_block(rows: np.ndarray, first: np.int32) -> Outcome:
-        padded = np.zeros((plan.capacity, rows.shape[1]), rows.dtype)
-        padded[: len(rows)] = rows
-        with jax.enable_x64(x64):
-            block = Block(jax.device_put(padded, device), np.int32(len(rows)), first)
-            pool, has_work, ticks = engine.empty_pool, True, plan.ticks
-            while has_work and not cancelled.is_set():
-                began = time.perf_counter()
-                pool, is_busy = engine.advance(programs, block, pool, np.int32(ticks))
-                has_work = bool(is_busy)
-                ticks = math.ceil(ticks * _SECONDS_PER_CALL / (time.perf_counter() - began))
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(rows)], pool.outcomes)
+    def deliver_alone(finished: Finished) -> None:
+        with lock:
+            deliver(finished)
 
-    # Blocks are fixed in advance, so the results do not depend on which thread is quicker.
-    threads = min(engine.max_threads, math.ceil(len(starts) / plan.lanes))
-    num_blocks = threads * math.ceil(len(starts) / (threads * plan.capacity))
-    blocks = np.array_split(starts, num_blocks)
-    firsts = np.cumsum([0, *map(len, blocks[:-1])], dtype=np.int32)
+    def work(pool: int) -> None:
+        with jax.enable_x64(x64):  # JAX's settings are local to a thread
+            while not cancelled.is_set() and (block := next(blocks, None)) is not None:
+                _run_block(engine, pool, starts, block, deliver_alone, cancelled)
+
+    if threads == 1:
+        return work(0)
     with ThreadPoolExecutor(threads) as executor:
         try:
-            outcomes = list((executor.map if threads > 1 else map)(run_block, blocks, firsts))
+            futures = [executor.submit(work, pool) for pool in range(threads)]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
         finally:
             cancelled.set()
-    return jax.tree.map(lambda *rows: np.concatenate(rows), *outcomes)
 
 
-def stage_programs(task: Task) -> Programs:
-    """Trace the parts of a run."""
-    weights, evaluate = task.objective.space.weights, task.objective.program
-    start = stage(start_run, (task,), weights)
-    advance = stage(advance_run, (task,), start.output, evaluate.output)
-    supply = task.draw and stage(supply_start, (task,), start.output, weights)
-    return Programs(start, evaluate, advance, task.draw, supply)
+def _blocks(plan: Plan, numbers: np.ndarray, threads: int) -> list[np.ndarray]:
+    """Of equal size, and as many for each thread. If lanes are pinned, -1 marks an empty row."""
+    rounds = numbers[:, None]
+    if plan.is_pinned:
+        lanes = numbers // jax.process_count() % plan.lanes
+        rounds = np.full((np.bincount(lanes).max(), plan.lanes), -1, numbers.dtype)
+        for lane in range(plan.lanes):
+            rounds[: np.sum(lanes == lane), lane] = numbers[lanes == lane]
+    count = threads * math.ceil(rounds.size / (threads * plan.capacity))
+    return [block.ravel() for block in np.array_split(rounds, min(count, len(rounds)))]
 
 
-def _with_tables_on(device: jax.Device, programs: Programs) -> Programs:
-    """Copy each large array once, though several programs hold it. Small ones go with the call."""
-    leaves = jax.tree.leaves(programs)
-    tables: dict[int, Any] = {id(leaf): leaf for leaf in leaves if getattr(leaf, "size", 1) > 2**10}
-    tables = jax.device_put(tables, device)
-    return jax.tree.map(lambda leaf: tables.get(id(leaf), leaf), programs)
+def _run_block(
+    engine: Engine,
+    which: int,
+    starts: Starts,
+    numbers: np.ndarray,
+    deliver: Callable[[Finished], None],
+    cancelled: threading.Event,
+) -> None:
+    plan, (device, advance, programs, pool) = engine.plan, engine.pools[which]
+    size, is_empty = len(numbers), numbers < 0
+    end: Any = np.int32(size)
+    if plan.is_pinned:
+        end = plan.lanes * np.sum(~is_empty.reshape(-1, plan.lanes), axis=0, dtype=np.int32)
+        numbers = np.where(is_empty, numbers.max(), numbers)
+    own = starts.own_rows(numbers)
+    block = Block(starts.weights(numbers), own, numbers, end=None)
+    block = jax.device_put(jax.tree.map(functools.partial(padded, plan.capacity), block), device)
+    block, tape, is_delivered = block._replace(end=end), Tape(size), is_empty
+    has_work, ticks, delivered_at = True, plan.ticks, time.perf_counter()
+    while has_work:
+        began = time.perf_counter()
+        pool, is_busy, log = advance(programs, block, pool, np.int32(ticks))
+        has_work = bool(is_busy) and not cancelled.is_set()
+        now = time.perf_counter()
+        ticks = min(math.ceil(ticks * _SECONDS_PER_CALL / (now - began)), 2**30)
+        if log is not None:
+            tape.write(log)
+        if has_work and now - delivered_at < _SECONDS_PER_CALL:
+            continue
+        (rows,) = np.nonzero(~is_delivered & (np.asarray(pool.outcomes.status)[:size] != 0))
+        is_delivered[rows], delivered_at = True, now
+        outcome, own_rows = _take((pool.outcomes, own), rows)
+        history = tape.read(rows, outcome.num_evals.max(initial=0))
+        deliver(Finished(numbers[rows], outcome, own_rows, history))
 
 
-@functools.lru_cache(maxsize=64)
-def _compile(plan: Plan, codes: tuple[Code | None, ...], device: jax.Device) -> _Engine:
-    programs = Programs(*(code and code.abstract() for code in codes))  # type: ignore[arg-type]
-    run = programs.start.output
-    pool, zero = empty_pool(plan, run), np.int32(0)
-    starts = jax.ShapeDtypeStruct((plan.capacity, *run.request.shape), run.request.dtype)
-    jitted = jax.jit(functools.partial(advance_pool, plan), compiler_options=compiler_options(plan))
-    lowered = jitted.lower(programs, Block(starts, zero, zero), pool, zero)
-    # Batched LAPACK calls wait on XLA's thread pool, and two threads of them can deadlock it.
-    may_deadlock = plan.lanes > 1 and "@lapack_" in lowered.as_text()
-    return _Engine(lowered.compile(), pool, 1 if may_deadlock else num_pools(plan))
+def _take(tree: Any, rows: np.ndarray) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf).take(rows, axis=0), tree)
+
+
+def padded(length: int, rows: np.ndarray) -> np.ndarray:
+    """The rows, and then copies of the first, which a loss can safely be given."""
+    table = np.empty((length, *rows.shape[1:]), rows.dtype)
+    table[: len(rows)], table[len(rows) :] = rows, rows[0]
+    return table

@@ -4,10 +4,8 @@ The CPU thresholds were measured on networks and curve fits of 4 to 33,000 weigh
 patterns, with 1 MB of L2 cache to a core. Those for accelerators are from an NVIDIA H100.
 """
 
-import os
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from nmjax.trials.layout import Layout
@@ -26,6 +24,8 @@ class Plan(NamedTuple):
     """In ticks. A refill comes early once idle lanes have wasted as much. None leaves that out."""
     platform: str
     hides_long_sum: bool = False
+    is_pinned: bool = False
+    """Whether each trial has its own lane to wait for, in place of the first that is free."""
 
     @property
     def lanes(self) -> int:
@@ -94,15 +94,7 @@ def _accelerator_plan(platform: str, trials: int, load: Workload) -> Plan:
     return Plan(Layout(lanes, is_last, False), capacity, 16 if is_last else 8, None, platform)
 
 
-def draw_width(num_weights: int) -> int:
+def draw_width(platform: str, num_weights: int) -> int:
     """How many starts to draw in one call."""
-    (device,) = jax.device_put(0).devices()
-    numbers, most = (2**15, 512) if device.platform == "cpu" else (2**20, 2**14)
+    numbers, most = (2**15, 512) if platform == "cpu" else (2**20, 2**14)
     return int(np.clip(numbers // num_weights, 1, most))
-
-
-def num_pools(plan: Plan) -> int:
-    """How many pools to run side by side: one for each core that this process may use."""
-    if plan.platform != "cpu":
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nmjax.arguments import Own
 from nmjax.methods.protocol import keep_if
 from nmjax.solve.run import Outcome, Run
 from nmjax.staging import Program
@@ -14,6 +15,7 @@ from nmjax.status import Status
 from nmjax.trials.hoisting import hoisted
 from nmjax.trials.lanes import map_lanes
 from nmjax.trials.plan import Plan
+from nmjax.trials.tape import Log
 
 _IDLE = int(Status.MAX_EVALS)  # any status but RUNNING would do
 
@@ -33,9 +35,11 @@ class Block(NamedTuple):
 
     starts: Any
     """A row for each, padded to the plan's capacity."""
-    size: Any
-    first: Any
-    """The number of the first, among all the trials."""
+    own: Own
+    numbers: Any
+    """Among all the trials."""
+    end: Any
+    """How many rows are trials. A pinned lane takes every n-th row, and has its own end."""
 
 
 class Pool(NamedTuple):
@@ -59,83 +63,105 @@ def empty_pool(plan: Plan, run: Run) -> Pool:
     runs = jax.tree.map(lambda leaf: zeros(plan.layout.shape(leaf.shape), leaf.dtype), run)
     runs.outcome.status[:] = _IDLE
     rows = jax.tree.map(lambda leaf: zeros((plan.capacity, *leaf.shape), leaf.dtype), run.outcome)
-    return Pool(*jax.device_put((runs, np.zeros(plan.lanes, np.int32), np.int32(0), rows)))
+    return Pool(runs, np.arange(-plan.lanes, 0, dtype=np.int32), np.int32(0), rows)  # type: ignore[arg-type]
+
+
+_Lanes = tuple[Run, Log | None]
 
 
 def advance_pool(
     plan: Plan, programs: Programs, block: Block, pool: Pool, ticks: jax.Array
-) -> tuple[Pool, jax.Array]:
-    """Evaluate every lane about `ticks` times, or until the block is done. Say if work remains."""
+) -> tuple[Pool, jax.Array, Log | None]:
+    """Evaluate every lane about `ticks` times, or until the block is done. Say if work remains.
+
+    A history is logged as it goes, and the call also ends when its log is full.
+    """
     layout = plan.layout
     evaluate, advance = hoisted(layout, programs.evaluate), hoisted(layout, programs.advance)
 
-    def tick(runs: Run) -> Run:
-        found = map_lanes(layout, evaluate, runs.request)
-        return map_lanes(layout, advance, runs, jax.lax.optimization_barrier(found))
+    def one_round(carry: tuple[Pool, Log | None, jax.Array]) -> tuple[Pool, Log | None, jax.Array]:
+        pool, log, ticks_left = _refill(plan, programs, block, carry[0]), carry[1], carry[2]
 
-    def one_round(carry: tuple[Pool, jax.Array]) -> tuple[Pool, jax.Array]:
-        pool, ticks_left = _refill(plan, programs, block, carry[0]), carry[1]
-        runs, spent = _until_refill(plan, tick, pool.runs, pool.num_started < block.size)
-        return _record(plan, pool._replace(runs=runs)), ticks_left - spent
+        def tick(runs: Run, log: Log | None) -> _Lanes:
+            found = map_lanes(layout, evaluate, runs.request, runs.own)
+            runs = map_lanes(layout, advance, runs, jax.lax.optimization_barrier(found))
+            return runs, log and log.with_tick(layout, pool.trial, runs)
+
+        has_more = _has_more(plan, block, pool)
+        (runs, log), spent = _until_refill(plan, tick, (pool.runs, log), has_more)
+        return _record(plan, pool._replace(runs=runs)), log, ticks_left - spent
 
     def has_work(pool: Pool) -> jax.Array:
-        return (pool.num_started < block.size) | jnp.any(pool.runs.outcome.is_running)
+        return _has_more(plan, block, pool) | jnp.any(pool.runs.outcome.is_running)
 
-    pool, _ = jax.lax.while_loop(
-        lambda carry: has_work(carry[0]) & (carry[1] > 0), one_round, (pool, ticks)
+    log = Log.empty(plan, pool.trial, pool.runs)
+    if log is not None:
+        ticks = jnp.minimum(ticks, len(log.trial) - plan.ticks + 1)
+    pool, log, _ = jax.lax.while_loop(
+        lambda carry: has_work(carry[0]) & (carry[2] > 0), one_round, (pool, log, ticks)
     )
-    return pool, has_work(pool)
+    return pool, has_work(pool), log
+
+
+def _has_more(plan: Plan, block: Block, pool: Pool) -> jax.Array:
+    return jnp.any((pool.trial + plan.lanes if plan.is_pinned else pool.num_started) < block.end)
 
 
 def _until_refill(
-    plan: Plan, tick: Callable[[Run], Run], runs: Run, has_more: jax.Array
-) -> tuple[Run, Any]:
-    """Tick until waiting has cost as much as a refill would. Return the runs and the ticks."""
+    plan: Plan, tick: Callable[..., _Lanes], lanes: _Lanes, has_more: jax.Array
+) -> tuple[_Lanes, Any]:
+    """Tick until waiting has cost as much as a refill would. Return the lanes and the ticks."""
     if plan.refill_cost is None:
-        return jax.lax.fori_loop(0, plan.ticks, lambda _, runs: tick(runs), runs), plan.ticks
+        return jax.lax.fori_loop(0, plan.ticks, lambda _, lanes: tick(*lanes), lanes), plan.ticks
 
-    def tick_and_count(carry: tuple[Run, jax.Array, jax.Array]) -> tuple[Run, jax.Array, jax.Array]:
-        runs, spent, wasted = tick(carry[0]), carry[1], carry[2]
+    def tick_and_count(carry: tuple[_Lanes, jax.Array, jax.Array]) -> tuple[_Lanes, Any, Any]:
+        (runs, log), spent, wasted = tick(*carry[0]), carry[1], carry[2]
         is_running = runs.outcome.is_running
         is_busy = is_running if runs.draws is None else is_running & ~runs.draws.is_waiting
         running, busy = (jnp.sum(flags, dtype=jnp.float32) for flags in (is_running, is_busy))
         # Once the block has no trials left to give, a lane that has stopped is no waste.
         could_be_busy = jnp.where(has_more, plan.lanes, running)
-        return runs, spent + 1, wasted + jnp.where(busy > 0, 1 - busy / could_be_busy, jnp.inf)
+        wasted += jnp.where(busy > 0, 1 - busy / could_be_busy, jnp.inf)
+        return (runs, log), spent + 1, wasted
 
-    runs, spent, _ = jax.lax.while_loop(
+    lanes, spent, _ = jax.lax.while_loop(
         lambda carry: (carry[1] < plan.ticks) & (carry[2] <= plan.refill_cost),
         tick_and_count,
-        (runs, jnp.int32(0), jnp.float32(0)),
+        (lanes, jnp.int32(0), jnp.float32(0)),
     )
-    return runs, spent
+    return lanes, spent
 
 
 def _refill(plan: Plan, programs: Programs, block: Block, pool: Pool) -> Pool:
     """Give the block's next trials to the idle lanes, and new starts to those that wait for one."""
     layout, runs = plan.layout, pool.runs
     is_idle = ~runs.outcome.is_running
-    next_trial = pool.num_started + _rank(is_idle)
+    if plan.is_pinned:
+        next_trial = jnp.minimum(pool.trial + plan.lanes, plan.capacity)
+    else:
+        next_trial = pool.num_started + _rank(is_idle)
     trial = jnp.where(is_idle, next_trial, pool.trial)
 
     def laid_out(rows: jax.Array) -> jax.Array:
         return jax.lax.optimization_barrier(jnp.moveaxis(rows, 0, layout.axis))
 
-    # Lanes with no trial left to take repeat the last start, marked as idle.
-    rows = block.starts[jnp.clip(next_trial, 0, block.size - 1)]
+    # Lanes with no trial left to take hold a copy of some start, marked as idle.
+    taken = jnp.clip(next_trial, 0, plan.capacity - 1)
+    rows, own = block.starts[taken], tuple(laid_out(table[taken]) for table in block.own)
     if runs.draws is None:
         weights = laid_out(rows)
     else:
         is_waiting = runs.draws.is_waiting & ~is_idle
-        is_served, drawn = _draw(plan, programs, is_waiting, block.first + trial, runs.draws.number)
+        numbers = block.numbers[jnp.clip(trial, 0, plan.capacity - 1)]
+        is_served, drawn = _draw(plan, programs, is_waiting, numbers, runs.draws.number)
         weights = laid_out(jnp.where(is_served[:, None], drawn, rows))
         supplied = map_lanes(layout, programs.supply, runs, weights)
         runs = keep_if(~is_served, runs, supplied, layout.select)
-    fresh = map_lanes(layout, programs.start, weights)
-    status = jnp.where(next_trial < block.size, fresh.outcome.status, _IDLE)
+    fresh = map_lanes(layout, programs.start, weights, own)
+    status = jnp.where(next_trial < block.end, fresh.outcome.status, _IDLE)
     fresh = fresh._replace(outcome=fresh.outcome._replace(status=status))
     runs = keep_if(~is_idle, runs, fresh, layout.select)
-    return Pool(runs, trial, jnp.minimum(next_trial[-1] + 1, block.size), pool.outcomes)
+    return Pool(runs, trial, jnp.minimum(next_trial[-1] + 1, plan.capacity), pool.outcomes)
 
 
 def _draw(

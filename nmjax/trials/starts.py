@@ -9,29 +9,50 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nmjax import checks
+from nmjax import arguments, checks, memory
+from nmjax.arguments import Own
 from nmjax.problem import Problem
+from nmjax.solve.bounds import Bounds, read_bounds
+from nmjax.solve.restarts import is_random
 from nmjax.space import PyTree, Space, space_of
-from nmjax.staging import Program, stage_model
+from nmjax.staging import Program, run_staged, stage_model
+from nmjax.trials.devices import local_devices
 from nmjax.trials.plan import draw_width
 
 DEFAULT_TRIALS = 100
 
 
 class Starts(NamedTuple):
-    """Starts that have been checked but not yet drawn, so that errors come before any compiling."""
+    """What sets each trial apart. Starts are drawn only as they are needed."""
 
     space: Space
-    weights: Callable[[], np.ndarray]
-    """Returns one row of flat weights for each trial."""
+    count: int  # type: ignore[assignment]
     seed: int
-    """For any further starts that a method draws."""
+    """Also for any further starts that a method draws."""
+    weights: Callable[[np.ndarray], np.ndarray]
+    """The flat weights of the trials of these numbers."""
+    are_given: bool
+    own: Own
+    init: Program | None
+
+    def compile(self) -> None:
+        """Prepare to draw, under this thread's settings of JAX, which then hold for every other."""
+        if isinstance(self.weights, _Drawer):
+            _ = self.weights.compiled
+
+    def own_rows(self, numbers: np.ndarray) -> Own:
+        """These trials' rows of the `per_trial` arguments."""
+        return tuple(
+            rows[numbers].astype(one.dtype)
+            for rows, one in zip(self.own, arguments.shapes_of_one(self.own), strict=True)
+        )
 
 
-def draw_starts(problem: Problem, trials: int = DEFAULT_TRIALS, seed: int = 0) -> PyTree:
+def draw_starts(problem: Problem, trials: int | None = None, seed: int = 0) -> PyTree:
     """The starts that `run_trials` uses: params with a leading trial axis, as NumPy arrays.
 
-    Start number i is `problem.init(jax.random.fold_in(jax.random.key(seed), i))`.
+    Start number i is `problem.init(jax.random.fold_in(jax.random.key(seed), i))`, moved inside any
+    bounds. `trials` is as for `run_trials`.
 
     Example:
         >>> import jax, nmjax
@@ -40,29 +61,48 @@ def draw_starts(problem: Problem, trials: int = DEFAULT_TRIALS, seed: int = 0) -
         >>> jax.vmap(solve)(nmjax.draw_starts(problem, 200)).value.shape
         (200,)
     """
-    space, weights, _ = prepare_starts(problem, trials, seed, None)
-    return space.unravel(weights())
+    starts = prepare_starts(problem, trials, seed, None)
+    space, bounds = starts.space, read_bounds(problem.bounds, starts.space)
+    size = 3 * starts.count * space.size * space.dtype.itemsize  # with the copies on their way
+    memory.require(size, memory.host_memory(), f"{starts.count:,} starts", "Draw fewer.")
+    free = space.unravel(starts.weights(np.arange(starts.count)))
+    if bounds is None:
+        return free
+    return jax.tree.map(np.array, run_staged(_each, (Bounds.params, bounds), free))
 
 
 def prepare_starts(problem: Problem, trials: int | None, seed: int, starts: PyTree) -> Starts:
-    """Check the arguments of `run_trials` that have these names."""
+    """Check the arguments of `run_trials` that have these names. Nothing is compiled for a draw."""
     if not isinstance(problem, Problem):
         raise TypeError(
             f"`problem` must be a `nmjax.Problem`, such as `nmjax.problems.parity()`, "
             f"not {problem!r}."
         )
-    count = checks.whole_number("trials", DEFAULT_TRIALS if trials is None else trials, 1)
-    seed = checks.seed("seed", seed)
+    counts = {} if trials is None else {"trials": checks.whole_number("trials", trials, 1)}
+    seed, (_, own) = checks.seed("seed", seed), arguments.split(tuple(problem.args))
     number = jax.ShapeDtypeStruct((), np.uint32)
     init = None if problem.init is None else stage_model(_start, (problem.init,), number, number)
-    by_columns = getattr(problem.loss, "nmjax_by_columns", False)
     if starts is not None:
-        return _given(starts, trials, init, seed, by_columns)
-    if init is None:
+        space, counts["starts"] = _describe(starts, init)
+    elif init is None:
         raise ValueError("The problem has no `init`, so give `starts`.")
-    space = dataclasses.replace(space_of(init.output), by_columns=by_columns)
-    weights = functools.cache(lambda: _draw(problem, space, init, count, seed))
-    return Starts(space, weights, seed)
+    else:
+        space = space_of(init.output)
+    if own:
+        counts["per_trial"] = len(own[0])
+    if len(set(counts.values())) > 1:
+        told = " and ".join(f"`{name}` gives {count:,}" for name, count in counts.items())
+        raise ValueError(f"The numbers of trials differ: {told}.")
+
+    space = dataclasses.replace(space, by_columns=getattr(problem.loss, "nmjax_by_columns", False))
+    bounds = read_bounds(problem.bounds, space)
+    weights: Callable[[np.ndarray], np.ndarray]
+    if starts is None:
+        weights = _Drawer(problem.init, init, space, bounds, seed)  # type: ignore[arg-type]
+    else:
+        weights = _given(starts, space, bounds)
+    count = next(iter(counts.values()), DEFAULT_TRIALS)
+    return Starts(space, count, seed, weights, starts is not None, own, init)
 
 
 def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:
@@ -71,37 +111,51 @@ def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:
     return params
 
 
-def _draw(problem: Problem, space: Space, init: Program, trials: int, seed: int) -> np.ndarray:
-    # XLA may round differently at each width, so the width must not depend on the number of trials.
-    width = draw_width(space.size)
-    numbers = (
-        np.arange(first, first + width, dtype=np.uint32) for first in range(0, trials, width)
-    )
-    chunks = [_draw_chunk(space, init, np.uint32(seed), chunk) for chunk in numbers]
-    weights = np.concatenate(chunks)[:trials]
-    if trials > 1 and np.array_equal(weights[0], weights[1]):
-        # One fixed start may be meant. NumPy's random numbers, frozen by tracing, are not.
-        again = space.ravel(_start(problem.init, jnp.uint32(seed), jnp.uint32(0)))
-        if not np.allclose(again, weights[0], rtol=1e-3, atol=0):
-            raise ValueError("`init` must draw from its key, with `jax.random`, not from NumPy.")
-    return weights
+class _Drawer:
+    """Draws in chunks of one width, since XLA may round differently at each."""
+
+    def __init__(
+        self, init: Any, program: Program, space: Space, bounds: Bounds | None, seed: int
+    ) -> None:
+        self._init, self._arguments = init, (space, program, bounds, np.uint32(seed))
+        self._width = draw_width(local_devices()[0].platform, space.size)
+
+    def __call__(self, numbers: np.ndarray) -> np.ndarray:
+        width, draw = self._width, self.compiled
+        padded = np.resize(numbers.astype(np.uint32), (-(-len(numbers) // width), width))
+        chunks = [draw(*self._arguments, chunk) for chunk in padded]
+        return np.concatenate(chunks)[: len(numbers)]
+
+    @functools.cached_property
+    def compiled(self) -> jax.stages.Compiled:
+        space, program, bounds, seed = self._arguments
+        first = np.arange(self._width, dtype=np.uint32)
+        draw = _draw_chunk.lower(*self._arguments, first).compile()
+        if not is_random(program):
+            # One fixed start may be meant. NumPy's random numbers, frozen by tracing, are not.
+            again = _start(self._init, jnp.uint32(seed), jnp.uint32(0))
+            again = space.ravel(again if bounds is None else bounds.free(again))
+            if not np.allclose(again, draw(*self._arguments, first)[0], 1e-3, 0, equal_nan=True):
+                raise ValueError(
+                    "`init` must draw from its key, with `jax.random`, not from NumPy."
+                )
+        return draw
 
 
 @jax.jit
-def _draw_chunk(space: Space, init: Program, seed: jax.Array, trials: jax.Array) -> jax.Array:
-    return jax.vmap(lambda trial: space.ravel(init(seed, trial)))(trials)
+def _draw_chunk(
+    space: Space, init: Program, bounds: Bounds | None, seed: jax.Array, trials: jax.Array
+) -> jax.Array:
+    def draw(trial: jax.Array) -> jax.Array:
+        params = init(seed, trial)
+        return space.ravel(params if bounds is None else bounds.free(params))
+
+    return jax.vmap(draw)(trials)
 
 
-def _given(
-    starts: PyTree, trials: int | None, init: Program | None, seed: int, by_columns: bool
-) -> Starts:
+def _describe(starts: PyTree, init: Program | None) -> tuple[Space, int]:
     stacked = space_of(starts, "starts")
-    space = Space(
-        stacked.structure,
-        tuple(shape[1:] for shape in stacked.shapes),
-        stacked.dtypes,
-        by_columns=by_columns,
-    )
+    space = Space(stacked.structure, tuple(shape[1:] for shape in stacked.shapes), stacked.dtypes)
     counts = {shape[:1] for shape in stacked.shapes}
     expected = space.shapes if init is None else space_of(init.output).shapes
     if len(counts) != 1 or () in counts or space.shapes != expected:
@@ -111,9 +165,20 @@ def _given(
             f"They have shapes {list(stacked.shapes)}. Join a list of starts with `np.stack`."
         )
     ((count,),) = counts
-    if trials not in (None, count):
-        raise ValueError(
-            f"`trials` is {trials}, but `starts` holds {count}. Give one or the other."
-        )
-    weights = space.join([np.asarray(leaf, space.dtype) for leaf in jax.tree.leaves(starts)], np)
-    return Starts(space, lambda: weights, seed)
+    return space, count
+
+
+def _given(
+    starts: PyTree, space: Space, bounds: Bounds | None
+) -> Callable[[np.ndarray], np.ndarray]:
+    if bounds is not None:
+        bounds.check(starts, "starts")
+        starts = run_staged(_each, (Bounds.free, bounds), starts)
+    leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(starts)]
+    return lambda numbers: space.join(
+        [leaf.take(numbers, axis=0).astype(space.dtype, copy=False) for leaf in leaves], np
+    )
+
+
+def _each(function: Any, bounds: Bounds, rows: PyTree) -> PyTree:
+    return jax.vmap(functools.partial(function, bounds))(rows)

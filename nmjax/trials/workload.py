@@ -21,6 +21,7 @@ class Workload(NamedTuple):
     """Counts of float32s, with a float64 as two."""
 
     weights: int
+    """With the trial's own arguments."""
     state: int
     """What a run keeps from one evaluation to the next."""
     largest: int
@@ -38,10 +39,10 @@ class Workload(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def workload_of(start: Code, evaluate: Code) -> Workload:
     """`start` returns a run, and `evaluate` is its loss."""
-    run = start.abstract().output
+    run = start.abstract().output._replace(recorder=None)  # a history changes no plan
     arrays = list(_arrays(evaluate.jaxpr))
     return Workload(
-        weights=_size(run.request),
+        weights=sum(map(_size, (run.request, *run.own))),
         state=sum(map(_size, jax.tree.leaves(run))),
         largest=max(_size(array) for array, _ in [(run.request, 1), *arrays]),
         work=1 + sum(times * _size(array) for array, times in arrays),

@@ -110,7 +110,7 @@ def with_nan(array):
         ({"x": [[1, 2], [3]]}, "`x` must be a table"),
         ({"x": X * 1j}, "`x` must be a table"),
         ({"x": np.arange(40).astype("datetime64[D]")}, "`x` must be a table"),
-        ({"y": ["a"] * 40}, "`y` must be a table"),
+        ({"y": [["a", "b"]] * 40}, "`y` must be a table"),
         ({"x": pd.DataFrame({"size": Y, "town": "Patras"})}, r"`x` .* in columns \['town'\]"),
         ({"y": Y * 1e-19}, "`y` varies by"),
         ({"y": Y, "loss": "cross_entropy"}, "`y` must hold class labels"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nmjax
+from nmjax.solve.model import Model
 from nmjax.solve.objective import make_objective
 from nmjax.space import space_of
 from nmjax.staging import equations
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 
 def stage(loss, params, *args):
-    return make_objective(loss, None, args, space_of(params), ("residuals", "jacobian"))
+    return make_objective(Model(loss, args), (), space_of(params), ("residuals", "jacobian"))
 
 
 def largest_array(objective):
@@ -50,7 +51,7 @@ def test_the_jacobian_is_the_closed_form_however_the_residuals_are_differentiate
     rng = np.random.default_rng(0)
     a, w = rng.normal(size=shape), rng.normal(size=shape[1])
     objective = stage(nmjax.SumOfSquares(lambda w: SINES[kind](a @ w)), w)
-    value, parts, _ = jax.jit(lambda w: objective.program(w))(w)
+    value, parts, *_ = jax.jit(lambda w: objective.program(w, ()))(w)
     np.testing.assert_allclose(parts["jacobian"], np.cos(a @ w)[:, None] * a, atol=1e-12)
     np.testing.assert_allclose(parts["grad"], np.sin(2 * a @ w) @ a, atol=1e-12)
     np.testing.assert_allclose(value, np.sum(np.sin(a @ w) ** 2))
@@ -77,7 +78,7 @@ def test_an_mlps_jacobian_agrees_with_jacfwd_and_makes_nothing_larger(loss):
         return problem.loss.residuals(space.unravel(weights), *problem.args).ravel()
 
     expected = jax.jit(jax.jacfwd(residuals))(weights) / objective.unit**0.5
-    value, parts, _ = jax.jit(lambda weights: objective.program(weights))(weights)
+    value, parts, *_ = jax.jit(lambda weights: objective.program(weights, ()))(weights)
     np.testing.assert_allclose(parts["jacobian"], expected, atol=1e-12)
     np.testing.assert_allclose(value, jax.jit(lambda: problem.loss(params, *problem.args))())
     assert largest_array(objective) == expected.size
@@ -86,7 +87,7 @@ def test_an_mlps_jacobian_agrees_with_jacfwd_and_makes_nothing_larger(loss):
 @pytest.mark.parametrize(
     ("residuals", "message"),
     [
-        (lambda w: jnp.tile(w, 100), r"10,000,000 residuals by 100,000 weights takes 7,450\.6 GiB"),
+        (lambda w: jnp.tile(w, 100), r"10,000,000 residuals by 100,000 weights would take 29,802\.3 GiB"),
         (lambda w: (w, w), "one array, not a tuple"),
         (lambda w: w * 1j, "real floating-point"),
         (lambda w: w[:0], "not 0 of"),

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import nmjax
-from nmjax.solve.run import make_task
+from nmjax.solve.task import make_task
 from nmjax.space import space_of
-from nmjax.trials import host
+from nmjax.trials import engine
 from nmjax.trials.plan import make_plan
 from nmjax.trials.pool import Block, advance_pool, empty_pool
 from nmjax.trials.workload import Workload, workload_of
@@ -38,8 +38,9 @@ def test_arrays_inside_loops_count_towards_the_workload():
     def loop(w):
         return jax.lax.fori_loop(0, 30, lambda _, w: jnp.sin(w * np.ones(5000)).mean(), w)
 
-    task = make_task(None, loop, (), space_of(1.0), None, None, None, 9, None, None)
-    load = workload_of(*(program.code for program in host.stage_programs(task)[:2]))
+    task = make_task(nmjax.Problem(loop, None), nmjax.default().rule, space_of(1.0), None)
+    programs = engine.design_engine(task, (), 1).programs
+    load = workload_of(programs.start.code, programs.evaluate.code)
     assert load.largest == 30 * 5000  # what the gradient keeps of every turn
     assert load.work > 2 * load.largest
 
@@ -48,7 +49,7 @@ def test_arrays_inside_loops_count_towards_the_workload():
 def test_products_in_a_users_loss_get_full_precision(lanes_last, monkeypatch):
     plan = make_plan("gpu", 2, Workload(40, 50, 50, 1, 1))
     plan = plan._replace(layout=plan.layout._replace(is_last=lanes_last))
-    monkeypatch.setattr(host, "make_plan", lambda *_: plan)
+    monkeypatch.setattr(engine, "make_plan", lambda *_: plan)
     texts, compile_ = [], jax.stages.Lowered.compile
 
     def spy(lowered):
@@ -81,14 +82,14 @@ def test_minimize_gives_full_precision_unless_told_otherwise():
 @pytest.mark.parametrize(("inputs", "hidden"), [(12, 2), (20, 8), (100, 200)])
 def test_the_engine_lowers_for_accelerators_at_full_precision(platform, inputs, hidden):
     """The dense method, the limited one, and lanes first; each with restarts."""
-    problem = nmjax.mlp_problem(np.eye(inputs), np.eye(inputs), hidden)
+    problem = nmjax.mlp_problem(np.eye(inputs), np.eye(inputs), hidden, goal=0.1)
     space = space_of(jax.eval_shape(problem.init, jax.random.key(0)))
-    limits = 0.1, None, None, 100
-    task = make_task(None, problem.loss, problem.args, space, *limits, problem.init, np.uint32(0))
-    programs = host.stage_programs(task)
+    task = make_task(problem, nmjax.default().rule, space, np.uint32(0), history=hidden == 8)
+    programs = engine.design_engine(task, (), 8).programs
     plan = make_plan(platform, 8, workload_of(programs.start.code, programs.evaluate.code))
     assert plan.layout.is_last == (hidden < 100)
-    block = Block(np.zeros((plan.capacity, space.size), np.float32), 1, 0)
-    engine = jax.export.export(jax.jit(functools.partial(advance_pool, plan)), platforms=[platform])
-    text = engine(programs, block, empty_pool(plan, programs.start.output), 1).mlir_module()
+    starts = np.zeros((plan.capacity, space.size), np.float32)
+    block = Block(starts, (), np.arange(plan.capacity, dtype=np.int32), 1)
+    pool = jax.export.export(jax.jit(functools.partial(advance_pool, plan)), platforms=[platform])
+    text = pool(programs, block, empty_pool(plan, programs.start.output), 1).mlir_module()
     assert text.count("stablehlo.dot_general") == text.count("[HIGHEST, HIGHEST]") > 0

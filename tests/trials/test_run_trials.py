@@ -1,7 +1,6 @@
 import dataclasses
 import functools
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import chex
 import jax
@@ -11,7 +10,7 @@ import optax
 import pytest
 
 import nmjax
-from nmjax.trials import host
+from nmjax.trials import engine, host
 from nmjax.trials.layout import Layout
 from nmjax.trials.plan import Plan, make_plan
 from nmjax.trials.workload import Workload
@@ -24,6 +23,7 @@ PLANS = [
     Plan(Layout(32, True, True), capacity=128, ticks=32, refill_cost=1.5, platform="cpu"),
     Plan(Layout(16, False, True), capacity=64, ticks=3, refill_cost=0.25, platform="cpu"),
     Plan(Layout(1, False, True), capacity=4, ticks=1, refill_cost=0.25, platform="cpu"),
+    Plan(Layout(16, False, True), 64, 3, 0.25, "cpu", is_pinned=True),
     make_plan("gpu", 301, Workload(11, 200, 16, 100, 100)),
 ]
 
@@ -31,17 +31,17 @@ PLANS = [
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     ("plan", "method"),
-    [*zip(PLANS, [nmjax.lbfgs(memory=3)] * 3 + [None], strict=True), (PLANS[1], None)],
+    [*zip(PLANS, [nmjax.lbfgs(memory=3)] * 4 + [None], strict=True), (PLANS[1], None)],
 )
 def test_every_plan_gives_each_trial_its_own_run(plan, method, monkeypatch):
     """The goal is loose, so trials end at different times and lanes are refilled out of step."""
-    monkeypatch.setattr(host, "make_plan", lambda *_: plan)
+    monkeypatch.setattr(engine, "make_plan", lambda *_: plan)
     problem = nmjax.problems.parity(goal=2.05, max_evals=12)
     trials = nmjax.run_trials(problem, method, trials=301)
     solve = functools.partial(nmjax.minimize, args=problem.args, goal=2.05, max_evals=12)
     expected = jax.vmap(lambda w: solve(problem.loss, w, method))(nmjax.draw_starts(problem, 301))
     assert len(set(trials.num_evals)) > 5
-    chex.assert_trees_all_close(vars(trials), vars(expected), rtol=1e-6)
+    chex.assert_trees_all_close(*map(jax.tree.leaves, (trials, expected)), rtol=1e-6)
 
 
 @pytest.mark.usefixtures("x64")
@@ -49,17 +49,17 @@ def test_restarts_do_not_depend_on_the_pool(monkeypatch):
     """Every lane waits at once, though a refill draws for only a quarter of them."""
     problem = nmjax.Problem(bowl, lambda key: jax.random.normal(key, (2,)), goal=-1, max_evals=9)
     frozen, results = nmjax.with_restarts(optax.sgd(0.0), patience=0.1), []
-    for plan in PLANS[0], PLANS[2]:
-        monkeypatch.setattr(host, "make_plan", lambda *_, plan=plan: plan)
+    for plan in PLANS[0], PLANS[2], PLANS[3]:
+        monkeypatch.setattr(engine, "make_plan", lambda *_, plan=plan: plan)
         results.append(nmjax.run_trials(problem, frozen, trials=200))
-    chex.assert_trees_all_close(*map(vars, results), rtol=1e-12)
+    chex.assert_trees_all_close(*results, rtol=1e-12)
     assert len(set(results[0].value)) == 200
     assert np.mean(results[0].value < jax.vmap(bowl)(nmjax.draw_starts(problem, 200)) - 1e-9) > 0.5
 
 
 def test_a_trial_does_not_feel_the_pairs_that_the_last_one_left_in_its_lane(monkeypatch):
     """Huge steps, times the next trial's huge gradient, overflow."""
-    monkeypatch.setattr(host, "make_plan", lambda *_: PLANS[2])
+    monkeypatch.setattr(engine, "make_plan", lambda *_: PLANS[2])
 
     def loss(w):
         return jnp.sum(jnp.where(jnp.abs(w) > 1e3, 1e-3 * jnp.abs(w), 1e16 * w**4))
@@ -104,7 +104,7 @@ def test_results_describe_their_params():
     assert trials.num_evals.max() == 1000
     assert trials.best.value == trials.value.min()
     assert len(trials[won]) == won.sum()
-    assert f"{won.sum():,} goal_met" in repr(trials)
+    assert {"goal_met", f"{won.sum():,}"} <= set(repr(trials).split())
 
 
 def test_the_same_call_gives_the_same_bits():
@@ -153,11 +153,7 @@ def test_idle_lanes_stay_inside_the_domain():
 
 
 def test_batched_linear_algebra_gets_one_thread_since_two_can_deadlock(monkeypatch):
-    def one_thread_only(threads):
-        assert threads == 1
-        return ThreadPoolExecutor(threads)
-
-    monkeypatch.setattr(host, "ThreadPoolExecutor", one_thread_only)
+    monkeypatch.delattr(host, "ThreadPoolExecutor")
 
     def loss(w):
         return jnp.sum((jnp.linalg.cholesky(w @ w.T + jnp.eye(40)) - 2 * jnp.eye(40)) ** 2)

@@ -32,8 +32,9 @@ def default(*, store_grad: bool = False) -> Method:
 
     Example:
         >>> import nmjax
-        >>> print(nmjax.run_trials(nmjax.problems.parity(), nmjax.default(), trials=1000))
-        Trials(1,000 goal_met)
+        >>> trials = nmjax.run_trials(nmjax.problems.parity(), nmjax.default(), trials=1000)
+        >>> print(trials.success.all())
+        True
     """
     local = quasi_newton(BySize(Bfgs(phi=0.5), Lbfgs(_MEMORY)), MAX_STEP, store_grad)
     return Method.of(Default(local.rule))

@@ -30,6 +30,10 @@ class Roots(NamedTuple):
     """For each root and each flat weight, how near a point must be to count as that root."""
     num_roots: Any
 
+    def map_params(self, function: Any) -> "Roots":
+        """With each root changed, as from free variables to bounded params."""
+        return self._replace(roots=jax.vmap(function)(self.roots))
+
     @property
     def is_full(self) -> Any:
         """Whether the list has no more room, so that the run may have left roots unvisited."""

@@ -1,0 +1,1 @@
+"""From the arrays of many trials to statistics."""

@@ -1,0 +1,1 @@
+"""From statistics to text, tables and plots. Its libraries are imported on first use."""

@@ -1,0 +1,159 @@
+"""Bounds on the params, by a change of variables, so that methods need not know of them.
+
+Each param is a smooth function of a free variable, which turns back at a bound as a sine does at
+its crest. A minimum on the bound is then an ordinary minimum of the free variable, where a logistic
+map would put it at the end of an endless plateau.
+
+A range that holds zero is mapped by a sine that has slope 1 there. Any other is its end nearest
+zero, plus the square of such a sine. Both keep a param's precision and assume no unit for it.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nmjax.space import PyTree, Space
+
+
+class Bounds(NamedTuple):
+    """Two arrays for each leaf of the params."""
+
+    lower: list[Any]
+    upper: list[Any]
+
+    def params(self, free: PyTree) -> PyTree:
+        """The params for which free variables stand."""
+        return self._map(_bounded, free)
+
+    def free(self, params: PyTree) -> PyTree:
+        """The inverse. A param could not move from a bound, so it is put just inside."""
+        return self._map(_freed, params)
+
+    def check(self, params: PyTree, name: str) -> None:
+        """Refuse a start that lies outside, unless it is traced."""
+        for (path, leaf), *limits in zip(jax.tree.leaves_with_path(params), *self, strict=True):
+            if any(isinstance(part, jax.core.Tracer) for part in (leaf, *limits)):
+                continue
+            lower, upper = limits
+            leaf = np.asarray(leaf, lower.dtype)
+            # The bounds were rounded inwards, and a start that was given on one was not.
+            if np.any((np.nextafter(leaf, upper) < lower) | (np.nextafter(leaf, lower) > upper)):
+                raise ValueError(f"`{name}{jax.tree_util.keystr(path)}` lies outside `bounds`.")
+
+    def _map(self, function: Any, tree: PyTree) -> PyTree:
+        leaves, structure = jax.tree.flatten(tree)
+        mapped = [function(*map(jnp.asarray, parts)) for parts in zip(leaves, *self, strict=True)]
+        return jax.tree.unflatten(structure, mapped)
+
+
+def read_bounds(bounds: Any, space: Space) -> Bounds | None:
+    """Check the argument of that name."""
+    if bounds is None:
+        return None
+    is_pair = isinstance(bounds, tuple) and len(bounds) == 2
+    if not is_pair or (space.shapes == ((2,),) and all(isinstance(b, tuple) for b in bounds)):
+        raise TypeError(
+            "`bounds` must be a tuple `(lower, upper)`, such as `([0, 0], [1, None])`, "
+            "and not a pair for each param."
+        )
+    lower, upper = (_by_leaf(bounds[i], space.params, side) for i, side in enumerate((-1, 1)))
+    for i, dtype in enumerate(space.dtypes):
+        lower[i], upper[i] = _in_dtype(lower[i], upper[i], dtype)
+    return Bounds(lower, upper)
+
+
+def _by_leaf(bound: Any, params: PyTree, side: int) -> list[Any]:
+    """A number or None stands for all the leaves below it, and a dict may leave out keys."""
+    if isinstance(params, jax.ShapeDtypeStruct):
+        return [_like_leaf(bound, params.shape, side)]
+    if bound is None or np.isscalar(bound) or getattr(bound, "shape", None) == ():
+        return [_like_leaf(bound, leaf.shape, side) for leaf in jax.tree.leaves(params)]
+    if isinstance(bound, Mapping) and isinstance(params, dict) and bound.keys() <= params.keys():
+        bound = {key: bound.get(key) for key in params}
+    structure: Any
+    children, structure = jax.tree.flatten(params, is_leaf=lambda node: node is not params)
+    try:
+        parts = structure.flatten_up_to(bound)
+    except ValueError:
+        raise ValueError(
+            f"`bounds` must be numbers, None, or shaped as the params are: {structure}, "
+            f"not {bound!r}."
+        ) from None
+    return [leaf for pair in zip(parts, children, strict=True) for leaf in _by_leaf(*pair, side)]
+
+
+def _like_leaf(bound: Any, shape: tuple[int, ...], side: int) -> Any:
+    if isinstance(bound, jax.core.Tracer):
+        return jnp.broadcast_to(bound, shape)
+    numbers = jax.tree.map(
+        lambda end: side * np.inf if end is None else end, bound, is_leaf=lambda end: end is None
+    )
+    try:
+        return np.broadcast_to(np.asarray(numbers, np.float64), shape)
+    except (TypeError, ValueError):
+        raise ValueError(f"`bounds` has {bound!r} for params of shape {shape}.") from None
+
+
+def _in_dtype(lower: Any, upper: Any, dtype: np.dtype) -> tuple[Any, Any]:
+    """Rounded inwards, so that the params keep to the bounds as they were given."""
+    if isinstance(lower, jax.core.Tracer) or isinstance(upper, jax.core.Tracer):
+        return jnp.asarray(lower, dtype), jnp.asarray(upper, dtype)
+    if not np.all((lower <= upper) & (lower < np.inf) & (upper > -np.inf)):
+        raise ValueError("In `bounds`, each lower bound must be at or below its upper one.")
+    with np.errstate(over="ignore"):
+        low, high = lower.astype(dtype), upper.astype(dtype)
+    inner_low = np.where(low < lower, np.nextafter(low, high), low)
+    return inner_low, np.where(high > upper, np.nextafter(high, inner_low), high)
+
+
+class _Range(NamedTuple):
+    is_squared: jax.Array
+    origin: jax.Array
+    """The point nearest zero."""
+    trough: jax.Array
+    crest: jax.Array
+    """The extremes of the sine."""
+
+    @classmethod
+    def of(cls, lower: jax.Array, upper: jax.Array) -> "_Range":
+        is_squared, root = (lower >= 0) | (upper <= 0), jnp.sqrt(upper - lower)
+        trough, crest = jnp.where(is_squared, -root, lower), jnp.where(is_squared, root, upper)
+        return cls(is_squared, jnp.clip(0, lower, upper), trough, crest)
+
+    def height(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The sine's height on the side of `x`, and whether it is as good as straight there."""
+        height = jnp.where(x > 0, self.crest, -self.trough)
+        is_straight = jnp.abs(x) <= float(jnp.finfo(x.dtype).eps) ** 0.5 * height
+        return jnp.where(is_straight | (height == 0), 1, height), is_straight
+
+
+def _bounded(free: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
+    span = _Range.of(lower, upper)
+    left, right = span.trough * (np.pi / 2), span.crest * (np.pi / 2)
+    period = 2 * (right - left)
+    repeats = jnp.isfinite(period) & (period > 0)
+    turns = jnp.round((jax.lax.stop_gradient(free) - (left + right) / 2) / period)
+    x = free - jnp.where(repeats, turns * period, 0)
+    x = jnp.where(x > right, 2 * right - x, jnp.where(x < left, 2 * left - x, x))
+    height, is_straight = span.height(x)
+    wave = jnp.where(is_straight, x, height * jnp.sin(x / height))
+    param = jnp.where(
+        span.is_squared, span.origin + jnp.where(lower >= 0, wave, -wave) * wave, wave
+    )
+    # Against rounding. `jnp.clip` would halve the gradient on the bound.
+    param = jnp.where(param < lower, lower, jnp.where(param > upper, upper, param))
+    return jnp.where(lower == upper, lower, param)
+
+
+def _freed(param: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
+    span, margin = _Range.of(lower, upper), float(jnp.finfo(lower.dtype).eps) ** 0.25 / 2
+    param = jnp.clip(param.astype(lower.dtype), lower, upper)
+    root, scale = jnp.sqrt(jnp.abs(param - span.origin)), jnp.sqrt(jnp.abs(span.origin))
+    least = margin * jnp.minimum(span.crest, jnp.where((root == 0) & (scale == 0), 1, scale))
+    wave = jnp.where(span.is_squared, jnp.maximum(root, least), param)
+    height, is_straight = span.height(wave)
+    angle = jnp.arcsin(jnp.clip(wave / height, -np.cos(margin).item(), np.cos(margin).item()))
+    return jnp.where(is_straight, wave, height * angle)

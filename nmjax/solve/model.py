@@ -1,0 +1,69 @@
+"""A problem's functions as a method meets them: of free variables, and with no `aux`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+from nmjax import arguments
+from nmjax.arguments import Own
+from nmjax.problem import Problem
+from nmjax.solve.bounds import Bounds, read_bounds
+from nmjax.space import PyTree, Space
+from nmjax.staging import parametric
+
+Loss = Callable[..., jax.Array]
+
+
+class Model(NamedTuple):
+    """Each function takes `(params, *args)`, once the slots in `args` are filled."""
+
+    loss: Any
+    args: tuple[Any, ...]
+    goal_on: Loss | None = None
+    validation: Loss | None = None
+
+
+def model_of(problem: Problem, space: Space) -> tuple[Model, Own, Bounds | None]:
+    """The model, the shapes of one trial's own arguments, and the bounds."""
+    bounds = read_bounds(problem.bounds, space)
+    args, own = arguments.split(tuple(problem.args))
+
+    def adapted(function: Any, has_aux: bool = False) -> Any:
+        is_plain = function is None or (bounds is None and not has_aux)
+        return function if is_plain else _Adapted(function, bounds, has_aux)
+
+    model = Model(
+        adapted(problem.loss, problem.has_aux),
+        args,
+        None if problem.goal is None else adapted(problem.goal_on),
+        adapted(problem.validation),
+    )
+    return model, arguments.shapes_of_one(own), bounds
+
+
+def aux_of(loss: Any, args: tuple[Any, ...], params: PyTree, own: Own) -> PyTree:
+    """What a loss with `has_aux` returns beside its value."""
+    return loss(params, *arguments.filled(args, own))[1]
+
+
+@parametric
+class _Adapted:
+    function: Any
+    bounds: Bounds | None
+    has_aux: bool
+
+    def __call__(self, free: PyTree, *args: Any) -> Any:
+        output = self.function(free if self.bounds is None else self.bounds.params(free), *args)
+        if self.has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
+            raise TypeError("With `has_aux`, `loss` must return a pair, `(value, aux)`.")
+        return output[0] if self.has_aux else output
+
+    @property
+    def residuals(self) -> Loss | None:
+        residuals = getattr(self.function, "residuals", None)
+        return None if residuals is None else _Adapted(residuals, self.bounds, False)
+
+    @property
+    def nmjax_unit(self) -> Any:
+        return getattr(self.function, "nmjax_unit", 1)

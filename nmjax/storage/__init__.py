@@ -1,0 +1,1 @@
+"""The files of a store. It knows arrays and JSON, and nothing of runs."""

@@ -1,0 +1,39 @@
+"""Which devices run pools, and which of the trials fall to this process."""
+
+import os
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+
+def local_devices() -> list[jax.Device]:
+    """All of this process's, unless `jax.default_device` has chosen one."""
+    (default,) = jax.device_put(0).devices()
+    is_chosen = isinstance(jax.config.jax_default_device, jax.Device)  # type: ignore[attr-defined]
+    return [default] if is_chosen else jax.local_devices(backend=default.platform)
+
+
+def pool_devices() -> list[jax.Device]:
+    """A device for each pool. An accelerator runs one, and a CPU one on each core."""
+    devices = local_devices()
+    if devices[0].platform != "cpu":
+        return devices
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
+
+
+def share_of(count: int) -> slice:
+    """The trials that this process runs."""
+    return slice(jax.process_index(), count, jax.process_count())
+
+
+def from_the_others(message: bytes) -> Iterator[bytes]:
+    """Exchange a message with every other process of `jax.distributed`."""
+    from jax.experimental.multihost_utils import process_allgather  # noqa: PLC0415 (seldom needed)
+
+    sizes = process_allgather(np.array([len(message)], np.int64).view(np.uint8)).view(np.int64)
+    messages = process_allgather(np.frombuffer(message.ljust(sizes.max()), np.uint8))
+    for process, (padded, (size,)) in enumerate(zip(messages, sizes, strict=True)):
+        if process != jax.process_index():
+            yield padded[:size].tobytes()
