@@ -10,6 +10,7 @@ import pytest
 
 def pytest_configure(config):
     """Most of the time goes on compiling, which XLA's older emitters halve, where it has them."""
+    os.environ["MPLBACKEND"] = "agg"
     flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     if "XLA_FLAGS" not in os.environ:
         # An unknown flag aborts the process, so try them in another.
@@ -77,3 +78,9 @@ def compiles_nothing():
         assert not compiled
 
     return context
+
+
+@pytest.fixture
+def on_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield

@@ -1,11 +1,18 @@
+import json
 import os
 import subprocess
 import sys
 
+import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 
 import nmjax
 from nmjax.cli import main
+
+
+def untimed(report):
+    return report.partition("Why trials stopped")[0]
 
 
 def test_prints_the_study(capsys):
@@ -13,10 +20,27 @@ def test_prints_the_study(capsys):
         main(["compare", "xor", "--methods", "NMBBP,nmbpm", "--trials", "70", "--seed", "4"]) == 0
     )
     methods = {"NMBBP": nmjax.nmbbp(), "NMBPM": nmjax.nmbpm()}
-    assert (
-        str(nmjax.compare(nmjax.problems.xor(), methods, trials=70, seed=4))
-        in capsys.readouterr().out
-    )
+    study = nmjax.compare(nmjax.problems.xor(), methods, trials=70, seed=4)
+    assert untimed(f"xor: {study}") == untimed(capsys.readouterr().out)
+
+
+def test_writes_tables_and_a_plot(tmp_path, capsys):
+    command = ["compare", "xor", "--methods", "nmbbp", "--trials", "70", "--max-evals", "50"]
+    files = ["--output", f"{tmp_path}/t.csv", "--plot", f"{tmp_path}/p.png"]
+    assert main([*command, *files, "--format", "json", "--store", f"{tmp_path}/run"]) == 0
+    trials = nmjax.run_trials(nmjax.problems.xor(max_evals=50), nmjax.nmbbp(), trials=70)
+    (row,), table = json.loads(capsys.readouterr().out), pd.read_csv(tmp_path / "t.csv")
+    assert row["method"] == table.method[0] == "NMBBP"
+    assert row["goal_met"] == table.goal_met[0] == trials.success.sum()
+    assert plt.imread(tmp_path / "p.png").std() > 0
+    assert len(nmjax.load(tmp_path / "run")["NMBBP"]) == 70
+
+
+def test_lists_problems_and_methods(capsys):
+    assert main(["list", "methods"]) == 0
+    words = capsys.readouterr().out.split()
+    assert "nmbbp" in words
+    assert "parity" not in words
 
 
 def test_a_problem_with_a_test_set_shows_its_test_error(capsys):
@@ -27,7 +51,10 @@ def test_a_problem_with_a_test_set_shows_its_test_error(capsys):
 def test_a_numbered_test_function_gets_scattered_starts(capsys):
     assert main(["compare", "mgh5", "--methods", "scg", "--trials", "8"]) == 0
     problem = nmjax.problems.mgh("beale", spread=0.1)
-    assert str(nmjax.compare(problem, {"SCG": nmjax.scg()}, trials=8)) in capsys.readouterr().out
+    assert (
+        untimed(str(nmjax.compare(problem, {"SCG": nmjax.scg()}, trials=8)))
+        in capsys.readouterr().out
+    )
 
 
 def test_a_bad_data_file_is_named(tmp_path, monkeypatch, capsys):
@@ -68,7 +95,7 @@ def test_runs_as_a_program_and_compiles_only_the_first_time(tmp_path):
     )
     assert "1,000 trials" in first.stdout
     assert " wins, with the fewest evaluations per success" in first.stdout
-    assert second.stdout == first.stdout
+    assert untimed(second.stdout) == untimed(first.stdout)
     assert "PERSISTENT COMPILATION CACHE MISS" in first.stderr
     assert "PERSISTENT COMPILATION CACHE MISS" not in second.stderr
 
@@ -89,6 +116,8 @@ def test_help_lists_problems_and_methods(capsys):
         (["xor", "--methods", "nope"], "nmbbp"),
         (["xor", "--trials", "0"], "`trials`"),
         (["xor", "--seed", "-1"], "`seed`"),
+        (["xor", "--output", "table.xlsx"], ".csv"),
+        (["xor", "--plot", "nowhere/plot.png"], "a folder that exists"),
     ],
 )
 def test_bad_arguments(arguments, message, capsys):

@@ -6,7 +6,7 @@ import functools
 import jax
 import numpy as np
 
-from experiments.speed import engine, interfaces, methods, race, sweep
+from experiments.speed import engine, fitting, interfaces, methods, race, scale, sweep
 from experiments.speed.problems import SETS
 
 
@@ -28,6 +28,9 @@ _PARTS = {name: functools.partial(_race, name) for name in SETS} | {
     "cold": interfaces.cold,
     "engine": engine.table,
     "methods": methods.table,
+    "fitting": fitting.table,
+    "options": scale.options,
+    "scale": scale.table,
 }
 
 parser = argparse.ArgumentParser(prog="python -m experiments.speed", description=__doc__)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from nmjax.space import PyTree, Space
 
@@ -31,6 +32,25 @@ class Bounds(NamedTuple):
     def free(self, params: PyTree) -> PyTree:
         """The inverse. A param could not move from a bound, so it is put just inside."""
         return self._map(_freed, params)
+
+    def bends(self, free: PyTree, grad: PyTree) -> PyTree:
+        """The curvature that the map adds to a loss, whose gradient in the params is `grad`."""
+
+        def slopes(free: PyTree) -> jax.Array:
+            (pulled,) = jax.vjp(self.params, free)[1](grad)
+            return optax.tree.sum(pulled)
+
+        return jax.grad(slopes)(free)
+
+    def loosened(self, weights: jax.Array, sizes: jax.Array, space: Space) -> jax.Array:
+        """Flat free variables, brought back to their first period and a little off any bound."""
+        lower, upper = (space.join([x.astype(space.dtype) for x in side], jnp) for side in self)
+        span, margin = _Range.of(lower, upper), _margin(weights)
+        x = span.folded(weights)
+        x = jnp.clip(x, span.trough * (np.pi / 2 - margin), span.crest * (np.pi / 2 - margin))
+        least = margin * jnp.minimum(jnp.maximum(sizes, jnp.sqrt(jnp.abs(span.origin))), span.crest)
+        x = jnp.where(span.is_squared & (jnp.abs(x) < least), least, x)
+        return jnp.where(lower == upper, weights, x)
 
     def check(self, params: PyTree, name: str) -> None:
         """Refuse a start that lies outside, unless it is traced."""
@@ -123,6 +143,14 @@ class _Range(NamedTuple):
         trough, crest = jnp.where(is_squared, -root, lower), jnp.where(is_squared, root, upper)
         return cls(is_squared, jnp.clip(0, lower, upper), trough, crest)
 
+    def folded(self, free: jax.Array) -> jax.Array:
+        """The point between the trough and the crest at which the sine is the same."""
+        left, right = self.trough * (np.pi / 2), self.crest * (np.pi / 2)
+        period = 2 * (right - left)
+        turns = jnp.round((jax.lax.stop_gradient(free) - (left + right) / 2) / period)
+        x = free - jnp.where(jnp.isfinite(period) & (period > 0), turns * period, 0)
+        return jnp.where(x > right, 2 * right - x, jnp.where(x < left, 2 * left - x, x))
+
     def height(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The sine's height on the side of `x`, and whether it is as good as straight there."""
         height = jnp.where(x > 0, self.crest, -self.trough)
@@ -130,14 +158,14 @@ class _Range(NamedTuple):
         return jnp.where(is_straight | (height == 0), 1, height), is_straight
 
 
+def _margin(array: jax.Array) -> float:
+    """An angle from a bound at which the loss shows its slope, and the param has barely moved."""
+    return float(jnp.finfo(array.dtype).eps) ** 0.25 / 2
+
+
 def _bounded(free: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
     span = _Range.of(lower, upper)
-    left, right = span.trough * (np.pi / 2), span.crest * (np.pi / 2)
-    period = 2 * (right - left)
-    repeats = jnp.isfinite(period) & (period > 0)
-    turns = jnp.round((jax.lax.stop_gradient(free) - (left + right) / 2) / period)
-    x = free - jnp.where(repeats, turns * period, 0)
-    x = jnp.where(x > right, 2 * right - x, jnp.where(x < left, 2 * left - x, x))
+    x = span.folded(free)
     height, is_straight = span.height(x)
     wave = jnp.where(is_straight, x, height * jnp.sin(x / height))
     param = jnp.where(
@@ -149,7 +177,7 @@ def _bounded(free: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
 
 
 def _freed(param: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
-    span, margin = _Range.of(lower, upper), float(jnp.finfo(lower.dtype).eps) ** 0.25 / 2
+    span, margin = _Range.of(lower, upper), _margin(lower)
     param = jnp.clip(param.astype(lower.dtype), lower, upper)
     root, scale = jnp.sqrt(jnp.abs(param - span.origin)), jnp.sqrt(jnp.abs(span.origin))
     least = margin * jnp.minimum(span.crest, jnp.where((root == 0) & (scale == 0), 1, scale))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from nmjax import arguments
 from nmjax.arguments import Own
@@ -24,14 +25,16 @@ class Model(NamedTuple):
     validation: Loss | None = None
 
 
-def model_of(problem: Problem, space: Space) -> tuple[Model, Own, Bounds | None]:
+def model_of(
+    problem: Problem, space: Space, is_gauss_newton: bool = False
+) -> tuple[Model, Own, Bounds | None]:
     """The model, the shapes of one trial's own arguments, and the bounds."""
     bounds = read_bounds(problem.bounds, space)
     args, own = arguments.split(tuple(problem.args))
 
     def adapted(function: Any, has_aux: bool = False) -> Any:
         is_plain = function is None or (bounds is None and not has_aux)
-        return function if is_plain else _Adapted(function, bounds, has_aux)
+        return function if is_plain else _Adapted(function, bounds, has_aux, is_gauss_newton)
 
     model = Model(
         adapted(problem.loss, problem.has_aux),
@@ -52,6 +55,7 @@ class _Adapted:
     function: Any
     bounds: Bounds | None
     has_aux: bool
+    is_gauss_newton: bool
 
     def __call__(self, free: PyTree, *args: Any) -> Any:
         output = self.function(free if self.bounds is None else self.bounds.params(free), *args)
@@ -61,8 +65,25 @@ class _Adapted:
 
     @property
     def residuals(self) -> Loss | None:
-        residuals = getattr(self.function, "residuals", None)
-        return None if residuals is None else _Adapted(residuals, self.bounds, False)
+        return None if getattr(self.function, "residuals", None) is None else self._residuals
+
+    def _residuals(self, free: PyTree, *args: Any) -> jax.Array:
+        assert self.bounds is not None
+        params = self.bounds.params(free)
+        residuals = self.function.residuals(params, *args)
+        if not self.is_gauss_newton:
+            return residuals
+        # On a bound the Jacobian's column vanishes, and all the curvature is the map's. Residuals
+        # that are zero, but have slopes, put it back (after Coleman and Li, 1996).
+        fixed_free, fixed_params = jax.lax.stop_gradient((free, params))
+        bends = self.bounds.bends(fixed_free, jax.grad(self.function)(fixed_params, *args))
+        more = jax.tree.map(
+            lambda bend, x, fixed: (jnp.sqrt(jnp.maximum(bend, 0) / 2) * (x - fixed)).ravel(),
+            bends,
+            free,
+            fixed_free,
+        )
+        return jnp.concatenate([jnp.ravel(residuals), *jax.tree.leaves(more)])
 
     @property
     def nmjax_unit(self) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from nmjax.arguments import Own
 from nmjax.methods import convergence
-from nmjax.methods.numerics import norm
+from nmjax.methods.numerics import norm, rounding
 from nmjax.methods.protocol import (
     Evaluation,
     Reply,
@@ -74,6 +74,8 @@ class Run(NamedTuple):
     draws: Draws | None
     outcome: Outcome
     own: Own
+    converged_at: jax.Array | None
+    """Within bounds: the loss at which the run last seemed to have converged."""
     checkpoint: Checkpoint | None
     recorder: Recorder | None
 
@@ -103,7 +105,10 @@ def start_run(task: Task, weights: jax.Array, own: Own) -> Run:
     checkpoint = None
     if unknown.validation is not None:
         checkpoint = Checkpoint(weights, unknown.value, unknown.validation, zero)
-    run = Run(weights, jnp.int32(1), method, watch, draws, outcome, own, checkpoint, None)
+    converged_at = None if watch is None or task.bounds is None else unknown.value
+    run = Run(
+        weights, jnp.int32(1), method, watch, draws, outcome, own, converged_at, checkpoint, None
+    )
     return run._replace(recorder=_recorded(task, run, unknown, no))
 
 
@@ -134,12 +139,24 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
         (seen.weights, found.value, found.validation),
         (before.weights, before.value, before.validation),
     )
+    is_level, converged_at = is_best & (jnp.sum(jnp.abs(seen.grad)) == 0), run.converged_at
     if watch is not None:
         # A nonmonotone run can leave its best point for good and settle higher up. The best point
         # is what we return, so start the method afresh there, and let it finish.
-        method = keep_if(~has_strayed, method, _start_method(task, best_weights))
-        afresh = Reply(best_weights, num_grads=reply.num_grads, num_jacobians=reply.num_jacobians)
-        reply = choose(has_strayed, afresh, reply)
+        starts_afresh, point = has_strayed, best_weights
+        if task.bounds is not None:
+            # A bound is a stationary point even where the loss falls away from it. So the run has
+            # converged only if it comes back, or gets no lower, from a little way off.
+            point = task.bounds.loosened(point, watch.least_sizes, task.objective.space)
+            has_fallen = best_value + rounding(best_value) < converged_at
+            seems_done = is_level | (reply.status == int(Status.CONVERGED))
+            is_in_doubt = seems_done & has_fallen & jnp.any(point != best_weights)
+            converged_at = jnp.where(is_in_doubt, best_value, converged_at)
+            starts_afresh, is_level = has_strayed | is_in_doubt, is_level & ~is_in_doubt
+            point = jnp.where(is_in_doubt, point, best_weights)
+        method = keep_if(~starts_afresh, method, _start_method(task, point))
+        afresh = Reply(point, num_grads=reply.num_grads, num_jacobians=reply.num_jacobians)
+        reply = choose(starts_afresh, afresh, reply)
 
     num_evals, cost = before.num_evals + run.cost, reply.cost.astype(jnp.int32)
     is_local = not stops_itself(rule)
@@ -149,7 +166,7 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
         status=first_that_holds(
             (is_iterate & ~is_finite & is_local, Status.NON_FINITE),
             (is_iterate & is_finite & meets_goal, Status.GOAL_MET),
-            (is_best & (jnp.sum(jnp.abs(seen.grad)) == 0) & is_local, Status.CONVERGED),
+            (is_level & is_local, Status.CONVERGED),
             (reply.status != int(Status.RUNNING), reply.status),
             (cost > task.max_evals - num_evals, Status.MAX_EVALS),
         ),
@@ -176,7 +193,7 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
     request = jnp.where(outcome.is_running & ~is_waiting, reply.weights, outcome.weights)
     # A run that waits for a start stands still. These parts of it already do.
     held = run._replace(request=request, outcome=outcome, checkpoint=checkpoint, recorder=recorder)
-    moved = held._replace(cost=cost, method=method, watch=watch)
+    moved = held._replace(cost=cost, method=method, watch=watch, converged_at=converged_at)
     if run.draws is None:
         return moved
     draws = run.draws._replace(is_waiting=reply.restart, is_next=jnp.bool_(False))

@@ -43,7 +43,8 @@ def make_task(problem: Problem, rule: Rule, space: Space, key: Any, history: Any
     """Check a user's arguments and trace the loss. Nothing is compiled."""
     goal, gtol, budget = checks.limits(problem.goal, problem.gtol, problem.max_evals)
     history = read_option(history, space)
-    model, own, bounds = model_of(problem, space)
+    is_gauss_newton = "jacobian" in rule.needs and not stops_itself(without_restarts(rule))
+    model, own, bounds = model_of(problem, space, is_gauss_newton)
     if goal is None:
         rule = without_restarts(rule)
     draw = None

@@ -1,5 +1,6 @@
 """What every method must do, on each driver that it has. A new method joins `METHODS`."""
 
+import dataclasses
 import functools
 import inspect
 import pickle
@@ -182,7 +183,9 @@ def test_drivers_agree_under_jit_and_vmap(method):
     for result in results:
         chex.assert_trees_all_equal_shapes_and_dtypes(result.info, expected.info)
         # Rounding decides at which evaluation a root is listed, so `info` may differ.
-        fields = [vars(run) | {"info": None} for run in (result, expected)]
+        fields = [
+            jax.tree.leaves(dataclasses.replace(run, info=None)) for run in (result, expected)
+        ]
         chex.assert_trees_all_close(*fields, rtol=1e-8, atol=1e-14)
 
 

@@ -87,7 +87,10 @@ def test_an_mlps_jacobian_agrees_with_jacfwd_and_makes_nothing_larger(loss):
 @pytest.mark.parametrize(
     ("residuals", "message"),
     [
-        (lambda w: jnp.tile(w, 100), r"10,000,000 residuals by 100,000 weights would take 29,802\.3 GiB"),
+        (
+            lambda w: jnp.tile(w, 100),
+            r"10,000,000 residuals by 100,000 weights would take 29,802\.3 GiB",
+        ),
         (lambda w: (w, w), "one array, not a tuple"),
         (lambda w: w * 1j, "real floating-point"),
         (lambda w: w[:0], "not 0 of"),

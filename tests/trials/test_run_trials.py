@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 import pickle
+import sys
 
 import chex
 import jax
@@ -10,7 +11,7 @@ import optax
 import pytest
 
 import nmjax
-from nmjax.trials import engine, host
+from nmjax.trials import batch, engine, host
 from nmjax.trials.layout import Layout
 from nmjax.trials.plan import Plan, make_plan
 from nmjax.trials.workload import Workload
@@ -191,3 +192,33 @@ def test_settings_of_the_calling_thread_reach_the_workers():
 def test_bad_input_is_named_before_anything_is_compiled(change, name, compiles_nothing):
     with compiles_nothing(), pytest.raises((TypeError, ValueError), match=f"`{name}`"):
         nmjax.run_trials(**{"problem": PARITY} | change)
+
+
+@pytest.mark.parametrize(
+    ("weights", "options", "message"),
+    [
+        (10**5, {"trials": 10**8}, r"100,000,000 trials would take 37,25.* `keep_params=False`"),
+        (10, {"trials": 10**7, "history": True}, r"`history` .* GiB.* lower `max_evals`"),
+        (10**8, {"trials": 1, "method": nmjax.lbfgs(memory=1000)}, r"GiB.* keeps less"),
+        (10**5, {"trials": 1, "method": nmjax.bfgs()}, r"40\.0 GB.* `nmjax\.lbfgs\(\)`"),
+    ],
+)
+def test_what_cannot_fit_is_refused_at_once(weights, options, message, compiles_nothing):
+    problem = nmjax.Problem(
+        jnp.sum, lambda key: jax.random.normal(key, (weights,)), max_evals=10**5
+    )
+    with compiles_nothing(), pytest.raises(ValueError, match=message):
+        nmjax.run_trials(problem, **options)
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "delay", "shows"), [(True, 0, True), (False, 0, False), (True, 99, False)]
+)
+def test_progress_shows_only_on_a_long_run_in_a_terminal(
+    is_terminal, delay, shows, capsys, monkeypatch
+):
+    monkeypatch.setattr(batch, "_SECONDS_BEFORE_PROGRESS", delay)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    nmjax.run_trials(PARITY, trials=200)
+    assert ("/200" in capsys.readouterr().err) == shows
