@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint bench reproduce default-method
+.PHONY: demo test notebooks lint api bench reproduce default-method
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/nmjax compare parity --trials 1000
@@ -9,10 +9,16 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4
 
+notebooks: $(VENV)/.test
+	$(VENV)/bin/pytest notebooks
+
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+api: $(VENV)/.demo
+	$(VENV)/bin/python docs/api.py
 
 # `make bench ONLY=papers` prints one table.
 bench: $(VENV)/.bench

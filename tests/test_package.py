@@ -1,9 +1,11 @@
 import ast
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -48,13 +50,20 @@ assert len(jax.devices("cpu")) == 3
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_the_api_reference_is_up_to_date():
+    api = runpy.run_path(str(ROOT / "docs/api.py"))
+    assert api["page"]() == api["PAGE"].read_text(encoding="utf-8"), "Run `make api`."
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )
-def test_examples_in_the_docs_run(page):
+def test_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     """A page's examples share a namespace. They check themselves with `assert`."""
+    monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(compile(example, page.name, "exec"), namespace)
+    plt.close("all")
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists()

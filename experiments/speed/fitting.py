@@ -1,6 +1,6 @@
 """The README's recipe against scikit-learn's MLP, on held-out rows of three of its data sets.
 
-The recipe was chosen on nine other sets. scikit-learn's network has its defaults, after scaling.
+The recipe was chosen on ten other sets. scikit-learn's network has its defaults, after scaling.
 """
 
 import warnings
@@ -28,7 +28,9 @@ SETS = {
 
 def recipe(x, y, new_x, is_classes: bool):
     loss = "cross_entropy" if is_classes else "mse"
-    problem = nmjax.mlp_problem(x, y, 32, loss=loss, weight_decay=2 / len(x), max_evals=50)
+    problem = nmjax.mlp_problem(
+        x, y, 32, activation="relu", loss=loss, weight_decay=2 / len(x), max_evals=50
+    )
     return problem.ensemble(nmjax.run_trials(problem, trials=8), new_x).prediction
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nmjax import checks
 from nmjax.analysis.scoring import Aim, Scoring
@@ -106,6 +106,8 @@ def swept(summary: pd.DataFrame, settings: pd.DataFrame, column: str, ax: Axes |
         (lines[name],) = ax.plot(x, rows[column], marker="o", **style)
         if f"{column}_low" in rows:
             ax.vlines(x, rows[f"{column}_low"], rows[f"{column}_high"], color=style["color"])
+    if all(isinstance(x, int | np.integer) for x in xs):
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if not is_numeric:
         ax.set_xticks(np.unique(places), map(one_line, xs.map(str).unique()), parse_math=False)
     elif places.min() > 0 and places.max() > 30 * places.min():

@@ -54,7 +54,7 @@ def mlp_problem(
         y: the targets, likewise. Strings and categories are class labels. Under cross-entropy, so
             are numbers along one axis, and columns hold probabilities.
         hidden: the number of units in each hidden layer. `()` gives a linear model.
-        activation: of the hidden layers: "tanh", "logistic", "linear" or a function.
+        activation: of the hidden layers: "tanh", "logistic", "relu", "linear" or a function.
         output: of the output layer, likewise. Under cross-entropy, "linear" gives a softmax over
             the outputs, and "logistic" or a single column gives independent probabilities.
         loss: "sse", the sum of squared errors; "mse", their mean over patterns and outputs; or

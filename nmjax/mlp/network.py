@@ -14,6 +14,7 @@ Activation = str | Callable[[jax.Array], jax.Array]
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "tanh": jnp.tanh,
     "logistic": jax.lax.logistic,
+    "relu": jax.nn.relu,
     "linear": lambda z: z,
 }
 
@@ -22,7 +23,7 @@ def check_activation(name: str, activation: Any) -> None:
     """Insist on a known name or a callable."""
     if not callable(activation):
         checks.choice(
-            name, activation, ACTIVATIONS, " It may also be a function, such as `jax.nn.relu`."
+            name, activation, ACTIVATIONS, " It may also be a function, such as `jax.nn.gelu`."
         )
 
 

@@ -1,6 +1,7 @@
 """The data files: fetched on first use, checked against their sums, and kept in `NMJAX_DATA`."""
 
 import os
+import warnings
 from pathlib import Path
 
 REGISTRY = Path(__file__).with_name("registry.txt")
@@ -9,7 +10,8 @@ _TIMEOUT_SECONDS = 15
 
 def data_file(name: str) -> Path:
     """The path of a file in the registry, such as "proben1/cancer1.dt"."""
-    import pooch  # noqa: PLC0415 (slow to import, and most users need no files)
+    with warnings.catch_warnings(action="ignore"):  # of widgets, for a bar that we do not use
+        import pooch  # noqa: PLC0415 (slow to import, and most users need no files)
 
     folder = Path(os.environ.get("NMJAX_DATA") or pooch.os_cache("nmjax")).expanduser().absolute()
     files = pooch.create(folder, base_url="")

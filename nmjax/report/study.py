@@ -159,7 +159,7 @@ class Study(Mapping[str, Trials]):
         if len(leaders := scores.index[scores == scores[winner]]) > 1:
             return f"{' and '.join(leaders)} tie, {reason}."
         method = "paired tests at 5%, with Holm's correction"
-        if rivals := " or ".join(undecided_rivals(self.tests(), winner)):
+        if rivals := "; ".join(undecided_rivals(self.tests(), winner)):
             return f"{winner} leads, {reason}, but not significantly over {rivals} ({method})."
         return f"{winner} wins, {reason}. Its lead is significant ({method})."
 

@@ -1,27 +1,37 @@
 """Stop when a validation loss has stopped falling, and go back to where it was lowest."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 
 from nmjax.methods.protocol import choose
+from nmjax.solve.objective import Found
+from nmjax.solve.state import Checkpoint, Outcome, Run
+from nmjax.solve.task import Task
+from nmjax.status import Status, first_that_holds
 
 
-class Checkpoint(NamedTuple):
-    """The iterate with the lowest validation loss so far."""
+def validated(
+    task: Task, run: Run, found: Found, outcome: Outcome, is_candidate: jax.Array
+) -> tuple[Outcome, Checkpoint | None]:
+    """Stop once patience runs out. A run that ends short of the goal returns its checkpoint."""
+    if run.checkpoint is None:
+        return outcome, None
+    assert found.validation is not None
+    assert outcome.start_value is not None
+    here = Checkpoint(run.request, found.value, found.validation, outcome.num_evals)
+    lowest = run.checkpoint.validation
+    is_lower = here.validation < jnp.where(jnp.isnan(lowest), jnp.inf, lowest)
+    # A point that fits worse than the start has validated well by chance alone.
+    is_better = is_candidate & is_lower & (here.value <= outcome.start_value)
+    kept = choose((run.checkpoint.num_evals == 0) | is_better, here, run.checkpoint)
 
-    weights: jax.Array
-    value: jax.Array
-    validation: jax.Array
-    num_evals: jax.Array
-    """When it was reached."""
-
-
-def updated(
-    kept: Checkpoint, here: Checkpoint, is_candidate: jax.Array, start_value: jax.Array
-) -> Checkpoint:
-    """Take in a point. One that fits worse than the start has validated well by chance alone."""
-    is_lower = here.validation < jnp.where(jnp.isnan(kept.validation), jnp.inf, kept.validation)
-    is_better = is_candidate & is_lower & (here.value <= start_value)
-    return choose((kept.num_evals == 0) | is_better, here, kept)
+    stops = outcome.is_running & (outcome.num_evals - kept.num_evals >= jnp.asarray(task.patience))
+    status = first_that_holds(
+        (stops & ~jnp.isfinite(kept.validation), Status.NON_FINITE),
+        (stops, Status.STOPPED_EARLY),
+        (True, outcome.status),
+    )
+    outcome = outcome._replace(status=status)
+    goes_back = ~outcome.is_running & (outcome.status != int(Status.GOAL_MET))
+    back = outcome._replace(weights=kept.weights, value=kept.value, validation=kept.validation)
+    return choose(goes_back, back, outcome), kept

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -37,13 +36,6 @@ class History(NamedTuple):
     def lowest(self) -> np.ndarray:
         """The lowest loss of any iterate so far. It stays level after a run's end."""
         return np.fmin.accumulate(np.where(self.is_iterate, self.value, np.nan), axis=-1)
-
-
-class Recorder(NamedTuple):
-    """The latest entry, and the iterate from which the next step is measured."""
-
-    entry: History
-    origin: jax.Array
 
 
 def read_option(history: Any, space: Space) -> str | None:

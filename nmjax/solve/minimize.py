@@ -16,7 +16,8 @@ from nmjax.solve.history import History, blank, check_fits
 from nmjax.solve.model import Loss
 from nmjax.solve.restarts import Init, check_key
 from nmjax.solve.result import Result, result_of
-from nmjax.solve.run import Run, advance_run, start_run, supply_start
+from nmjax.solve.run import advance_run, start_run, supply_start
+from nmjax.solve.state import Run
 from nmjax.solve.task import Task, make_task
 from nmjax.space import PyTree, space_of
 from nmjax.staging import Program, stage

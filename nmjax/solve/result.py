@@ -8,7 +8,7 @@ import numpy as np
 
 from nmjax.arguments import Own
 from nmjax.solve.history import History
-from nmjax.solve.run import Outcome
+from nmjax.solve.state import Outcome
 from nmjax.solve.task import Task
 from nmjax.space import PyTree
 from nmjax.status import Status, StatusArray

@@ -1,6 +1,6 @@
 """One run, one evaluation at a time: how `minimize` and `run_trials` count and stop."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import chex
 import jax
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from nmjax.arguments import Own
 from nmjax.methods import convergence
-from nmjax.methods.numerics import norm, rounding
+from nmjax.methods.numerics import rounding
 from nmjax.methods.protocol import (
     Evaluation,
     Reply,
@@ -16,68 +16,18 @@ from nmjax.methods.protocol import (
     State,
     choose,
     forgets,
-    gauges_of,
     info_of,
     keep_if,
     penalty_of,
     stops_itself,
     with_dtype,
 )
-from nmjax.solve import early_stopping
-from nmjax.solve.early_stopping import Checkpoint
-from nmjax.solve.history import History, Recorder
+from nmjax.solve.early_stopping import validated
 from nmjax.solve.objective import Found, full_precision
+from nmjax.solve.recording import recorded
+from nmjax.solve.state import Checkpoint, Draws, Outcome, Run
 from nmjax.solve.task import Task
-from nmjax.space import PyTree
 from nmjax.status import Status, first_that_holds
-
-
-class Outcome(NamedTuple):
-    """What a run has to show so far."""
-
-    weights: jax.Array
-    value: jax.Array
-    status: jax.Array
-    num_evals: jax.Array
-    num_grads: jax.Array
-    num_jacobians: jax.Array | None
-    """None, which costs nothing, unless the rule needs them."""
-    num_steps: jax.Array
-    info: PyTree
-    start_value: jax.Array | None
-    """None, likewise, if a goal alone judges the run."""
-    validation: jax.Array | None
-
-    @property
-    def is_running(self) -> jax.Array:
-        return self.status == int(Status.RUNNING)
-
-
-class Draws(NamedTuple):
-    """The starts that a run has drawn for itself."""
-
-    number: jax.Array
-    is_waiting: jax.Array
-    """Whether the run stands still until `supply_start` gives it the next."""
-    is_next: jax.Array
-    """Whether the point to evaluate is one of them, and so not a step."""
-
-
-class Run(NamedTuple):
-    """The whole state of one trial."""
-
-    request: jax.Array
-    """The point to evaluate next."""
-    cost: jax.Array
-    method: State
-    watch: convergence.Watch | None
-    draws: Draws | None
-    outcome: Outcome
-    own: Own
-    converged_at: jax.Array | None
-    """Within bounds: the loss at which the run last seemed to have converged."""
-    checkpoint: Checkpoint | None
-    recorder: Recorder | None
 
 
 def start_run(task: Task, weights: jax.Array, own: Own) -> Run:
@@ -109,7 +59,7 @@ def start_run(task: Task, weights: jax.Array, own: Own) -> Run:
     run = Run(
         weights, jnp.int32(1), method, watch, draws, outcome, own, converged_at, checkpoint, None
     )
-    return run._replace(recorder=_recorded(task, run, unknown, no))
+    return run._replace(recorder=recorded(task, run, unknown, no))
 
 
 def _start_method(task: Task, weights: jax.Array) -> State:
@@ -144,16 +94,11 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
         # A nonmonotone run can leave its best point for good and settle higher up. The best point
         # is what we return, so start the method afresh there, and let it finish.
         starts_afresh, point = has_strayed, best_weights
-        if task.bounds is not None:
-            # A bound is a stationary point even where the loss falls away from it. So the run has
-            # converged only if it comes back, or gets no lower, from a little way off.
-            point = task.bounds.loosened(point, watch.least_sizes, task.objective.space)
-            has_fallen = best_value + rounding(best_value) < converged_at
+        if converged_at is not None:
             seems_done = is_level | (reply.status == int(Status.CONVERGED))
-            is_in_doubt = seems_done & has_fallen & jnp.any(point != best_weights)
+            is_in_doubt, point = _doubted(task, run, best_weights, best_value, seems_done)
             converged_at = jnp.where(is_in_doubt, best_value, converged_at)
             starts_afresh, is_level = has_strayed | is_in_doubt, is_level & ~is_in_doubt
-            point = jnp.where(is_in_doubt, point, best_weights)
         method = keep_if(~starts_afresh, method, _start_method(task, point))
         afresh = Reply(point, num_grads=reply.num_grads, num_jacobians=reply.num_jacobians)
         reply = choose(starts_afresh, afresh, reply)
@@ -175,18 +120,18 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
         num_jacobians=None
         if before.num_jacobians is None
         else before.num_jacobians + reply.num_jacobians.astype(jnp.int32),
-        num_steps=before.num_steps + (is_iterate & ~_is_at_a_start(run)).astype(jnp.int32),
+        num_steps=before.num_steps + (is_iterate & ~run.is_at_a_start).astype(jnp.int32),
         info=info_of(rule, method),
         start_value=None
         if before.start_value is None
         else jnp.where(is_start, found.value, before.start_value),
         validation=validation,
     )
-    after, checkpoint = _validated(task, run, found, after, is_iterate & is_finite)
+    after, checkpoint = validated(task, run, found, after, is_iterate & is_finite)
     is_waiting = jnp.bool_(False) if run.draws is None else run.draws.is_waiting
     outcome, checkpoint, recorder = choose(
         before.is_running & ~is_waiting,
-        (after, checkpoint, _recorded(task, run, found, is_iterate)),
+        (after, checkpoint, recorded(task, run, found, is_iterate)),
         (before, run.checkpoint, run.recorder),
     )
     # A lane goes on evaluating until it is refilled, so hold it at a point known to be safe.
@@ -214,12 +159,6 @@ def supply_start(task: Task, run: Run, weights: jax.Array) -> Run:
     return run._replace(request=weights, method=method, draws=draws)
 
 
-def _is_at_a_start(run: Run) -> jax.Array:
-    """Whether the point requested is the first, or a newly drawn one, and so not a step."""
-    is_first = run.outcome.num_evals == 0
-    return is_first if run.draws is None else is_first | run.draws.is_next
-
-
 def _read(task: Task, run: Run, found: Found) -> tuple[Any, Evaluation]:
     """Whether the goal is met, and all that the method is told."""
     seen, dtype = task.objective.read(run.request, run.own, found), run.request.dtype
@@ -234,53 +173,21 @@ def _read(task: Task, run: Run, found: Found) -> tuple[Any, Evaluation]:
     )
 
 
-def _validated(
-    task: Task, run: Run, found: Found, outcome: Outcome, is_candidate: jax.Array
-) -> tuple[Outcome, Checkpoint | None]:
-    """Stop once patience runs out. A run that ends short of the goal returns its checkpoint."""
-    if run.checkpoint is None:
-        return outcome, None
-    assert found.validation is not None
-    assert outcome.start_value is not None
-    here = Checkpoint(run.request, found.value, found.validation, outcome.num_evals)
-    kept = early_stopping.updated(run.checkpoint, here, is_candidate, outcome.start_value)
-    stops = outcome.is_running & (outcome.num_evals - kept.num_evals >= jnp.asarray(task.patience))
-    status = first_that_holds(
-        (stops & ~jnp.isfinite(kept.validation), Status.NON_FINITE),
-        (stops, Status.STOPPED_EARLY),
-        (True, outcome.status),
-    )
-    outcome = outcome._replace(status=status)
-    goes_back = ~outcome.is_running & (outcome.status != int(Status.GOAL_MET))
-    back = outcome._replace(weights=kept.weights, value=kept.value, validation=kept.validation)
-    return choose(goes_back, back, outcome), kept
+def _doubted(
+    task: Task, run: Run, weights: jax.Array, value: jax.Array, seems_done: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Whether a run that seems to have converged must go on, and from where.
 
-
-def _recorded(task: Task, run: Run, found: Found, is_iterate: jax.Array) -> Recorder | None:
-    """The history's entry for the point that `run` requested."""
-    if task.history is None:
-        return None
-    params = task.params_at(run.request)
-    point = task.objective.space.ravel(params)
-    origin = point if run.recorder is None else run.recorder.origin
-
-    def unless_at_a_start(number: Any, unit: Any = 1) -> jax.Array | None:
-        if number is None:
-            return None
-        number, unit = (jnp.asarray(part).astype(point.dtype) for part in (number, unit))
-        return jnp.where(_is_at_a_start(run), jnp.nan, number * unit)
-
-    gauges = gauges_of(task.rule, run.method)
-    entry = History(
-        value=found.value,
-        is_iterate=is_iterate,
-        step=unless_at_a_start(norm(point - origin)),
-        reference=unless_at_a_start(gauges.reference, task.objective.unit),
-        horizon=unless_at_a_start(gauges.horizon),
-        validation=found.validation,
-        params=params if task.history == "params" else None,
-    )
-    return Recorder(entry, jnp.where(is_iterate, point, origin))
+    A bound is a stationary point even where the loss falls away from it. So near one, a run has
+    converged only once it gets no lower from a little way off.
+    """
+    assert task.bounds is not None
+    assert run.watch is not None
+    assert run.converged_at is not None
+    loosened = task.bounds.loosened(weights, run.watch.least_sizes, task.objective.space)
+    has_fallen = value + rounding(value) < run.converged_at
+    is_in_doubt = seems_done & has_fallen & jnp.any(loosened != weights)
+    return is_in_doubt, jnp.where(is_in_doubt, loosened, weights)
 
 
 def _scored(

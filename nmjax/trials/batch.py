@@ -23,7 +23,7 @@ from nmjax.staging import Program, stage
 from nmjax.storage import trees
 from nmjax.storage.folder import Columns, decode, encode
 from nmjax.trials import devices
-from nmjax.trials.engine import Design, compile_engine, design_engine
+from nmjax.trials.engine import Design, Engine, compile_engine, design_engine
 from nmjax.trials.host import Finished, padded, run_pools
 from nmjax.trials.result import Timing, Trials
 from nmjax.trials.starts import Starts
@@ -74,7 +74,8 @@ class Batch:
         table = table or Table(count, self.keep_params)
         share = np.arange(count, dtype=np.int32)[devices.share_of(count)]
         numbers, is_whole = share[~table.is_done[share]], not table.is_done.any()
-        began, compiled_before = time.perf_counter(), self._compile_seconds
+        engine = self._compiled(self._design, len(numbers))
+        began = time.perf_counter()
         if len(numbers):
             with _progress(label, len(share), len(share) - len(numbers)) as bar:
 
@@ -85,15 +86,14 @@ class Batch:
                         saver.tick()
 
                 try:
-                    self._run(self._design, numbers, deliver)
+                    self._run(engine, numbers, deliver)
                 finally:
                     if saver is not None:
                         saver.save()
         if jax.process_count() > 1:
             for message in devices.from_the_others(encode(table.part(share))):
                 table.add(decode(message))
-        seconds = time.perf_counter() - began - (self._compile_seconds - compiled_before)
-        timing = Timing(seconds, self._compile_seconds) if is_whole else None
+        timing = Timing(time.perf_counter() - began, self._compile_seconds) if is_whole else None
         return Trials.of(self.names, *table.first(count), self.aim, timing)
 
     def probe(self, numbers: np.ndarray, max_evals: int) -> Columns:
@@ -102,7 +102,7 @@ class Batch:
         with self._compiling():
             design = design_engine(task, self._own, self.starts.count)
         parts: list[Columns] = []
-        self._run(design, numbers.astype(np.int32), parts.append)
+        self._run(self._compiled(design, len(numbers)), numbers.astype(np.int32), parts.append)
         parts = [part for part in parts if len(part[NUMBER])]
         order = np.argsort(np.concatenate([part[NUMBER] for part in parts]))
         names = jax.tree.leaves([self.names["params"], self.names["value"]])
@@ -121,10 +121,14 @@ class Batch:
                 self._design = self._design._replace(plan=plan._replace(is_pinned=True))
                 return
 
-    def _run(self, design: Design, numbers: np.ndarray, deliver: Callable[[Columns], None]) -> None:
+    def _compiled(self, design: Design, trials: int) -> Engine:
         with self._compiling():
-            engine, present = compile_engine(design, len(numbers)), self._presenter
+            _ = self._presenter
             self.starts.compile()
+            return compile_engine(design, trials)
+
+    def _run(self, engine: Engine, numbers: np.ndarray, deliver: Callable[[Columns], None]) -> None:
+        present = self._presenter
         names = jax.tree.leaves(self.names)
 
         def deliver_columns(finished: Finished) -> None:

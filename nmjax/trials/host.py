@@ -13,7 +13,7 @@ import numpy as np
 
 from nmjax.arguments import Own
 from nmjax.solve.history import History
-from nmjax.solve.run import Outcome
+from nmjax.solve.state import Outcome
 from nmjax.trials.engine import Engine
 from nmjax.trials.plan import Plan
 from nmjax.trials.pool import Block

@@ -9,7 +9,7 @@ import numpy as np
 
 from nmjax.arguments import Own
 from nmjax.methods.protocol import keep_if
-from nmjax.solve.run import Outcome, Run
+from nmjax.solve.state import Outcome, Run
 from nmjax.staging import Program
 from nmjax.status import Status
 from nmjax.trials.hoisting import hoisted

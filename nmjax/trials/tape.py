@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nmjax.solve.history import History, blank
-from nmjax.solve.run import Run
+from nmjax.solve.state import Run
 from nmjax.trials.layout import Layout
 from nmjax.trials.plan import Plan
 

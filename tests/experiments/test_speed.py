@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import nmjax
-from experiments.speed import batches, tuning
+from experiments.speed import batches, fitting, tuning
 from experiments.speed.peers import PEERS, mended_rprop
 from experiments.speed.textbook import textbook_nmbbp
 from experiments.speed.verify import count_successes
@@ -53,3 +53,9 @@ def test_the_mended_rprop_takes_the_steps_of_igel_and_huesken():
         step, state = opt.update(grad, state, 0.0)
         steps.append(step)
     np.testing.assert_allclose(steps, [-0.1, -0.12, 0, 0.06], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["diabetes, R²", "wine, accuracy"])
+def test_the_readmes_recipe_scores_about_as_well_as_scikit_learn(name):
+    row = fitting.race(name, splits=5)
+    assert row["nmjax"] > row["scikit-learn"] - 0.01
