@@ -1,16 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test notebooks lint api bench reproduce default-method
+.PHONY: demo test test-slow lint api bench reproduce default-method
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/nmjax compare parity --trials 1000
 
 test: $(VENV)/.test
-	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4
+	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 -m 'not slow'
 
-notebooks: $(VENV)/.test
-	$(VENV)/bin/pytest notebooks
+# The notebooks, and a quick run of the whole reproduction.
+test-slow: $(VENV)/.test
+	$(VENV)/bin/pytest --numprocesses 2 -m slow
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .

@@ -28,7 +28,7 @@ from nmjax.mlp.problem import MlpProblem
 from nmjax.problem import Problem
 from nmjax.report.compare import compare
 from nmjax.report.load import load
-from nmjax.report.runs import plot_run, plot_trajectory
+from nmjax.report.run_plots import plot_run, plot_trajectory
 from nmjax.report.studies import Studies
 from nmjax.report.study import Study
 from nmjax.report.sweep import Sweep, sweep

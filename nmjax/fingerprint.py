@@ -45,11 +45,11 @@ def fingerprint(thing: Any) -> Hashable:
         jaxpr: Any = getattr(thing, "jaxpr", thing)
         if jaxpr not in _fingerprints:
             _fingerprints[jaxpr] = _Fingerprint(_describe(jaxpr))
-        return _fingerprints[jaxpr], tuple(map(_contents, getattr(thing, "consts", ())))
+        return _fingerprints[jaxpr], tuple(map(contents_of, getattr(thing, "consts", ())))
     if isinstance(thing, tuple | list):
         return tuple(map(fingerprint, thing))
     if isinstance(thing, np.ndarray):
-        return _contents(thing)
+        return contents_of(thing)
     return thing if isinstance(thing, Hashable) else object()
 
 
@@ -70,7 +70,7 @@ def _describe(jaxpr: core.Jaxpr) -> list[Hashable]:
 
     def name(atom: Any) -> Hashable:
         if isinstance(atom, core.Literal):
-            return _contents(atom.val), atom.aval
+            return contents_of(atom.val), atom.aval
         return numbers.setdefault(atom, len(numbers)), atom.aval
 
     lines: list[Hashable] = [tuple(map(name, jaxpr.constvars)), tuple(map(name, jaxpr.invars))]
@@ -84,6 +84,7 @@ def _describe(jaxpr: core.Jaxpr) -> list[Hashable]:
     return [*lines, tuple(map(name, jaxpr.outvars))]
 
 
-def _contents(array: Any) -> bytes:
+def contents_of(array: Any) -> bytes:
+    """The bytes of an array, or of random keys."""
     is_key = isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
     return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()

@@ -75,9 +75,9 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
     data = [
         leaf if isinstance(leaf, jax.Array | float) else np.asarray(leaf)
         for leaf in leaves
-        if _is_data(leaf)
+        if is_data(leaf)
     ]
-    call = _Call(function, structure, tuple(None if _is_data(leaf) else leaf for leaf in leaves))
+    call = _Call(function, structure, tuple(None if is_data(leaf) else leaf for leaf in leaves))
     if is_sealed((function, bound)):
         traced = _sealed.trace(call, data, examples)
         closed, output = traced.jaxpr, traced.out_tree
@@ -114,6 +114,11 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
         yield from equations(inner)
 
 
+def calls_back(code: Code) -> bool:
+    """Whether it runs Python as it goes, whose work and whose answers no trace can show."""
+    return any("callback" in eqn.primitive.name for eqn in equations(code.jaxpr))
+
+
 def run_staged(function: Callable[..., PyTree], bound: tuple[Any, ...], *args: PyTree) -> PyTree:
     """Compute `function(*bound, *args)`, jit-compiled."""
     return _run(stage(function, bound, *args), args)
@@ -139,7 +144,8 @@ def _apply(call: _Call, data: list[Any], args: tuple[PyTree, ...]) -> PyTree:
 _sealed = jax.jit(_apply, static_argnums=0)
 
 
-def _is_data(leaf: Any) -> bool:
+def is_data(leaf: Any) -> bool:
+    """Whether `stage` passes this as data, in place of fixing it in the code."""
     return isinstance(leaf, float | jax.Array) or hasattr(type(leaf), "__array__")
 
 

@@ -1,4 +1,4 @@
-"""`make notebooks`. Each notebook must run to its end, and draw something."""
+"""Each notebook must run to its end, and draw something."""
 
 import os
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 from nbclient import NotebookClient
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).parent.glob("*.ipynb")), ids=lambda p: p.stem
 )

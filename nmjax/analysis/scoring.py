@@ -37,7 +37,8 @@ class Resolution(NamedTuple):
 
     fall: Any
     """From the lower quartile of the starts' losses to the best."""
-    gtol: float
+    least: Any
+    """What stopping may leave undone, even at a loss of zero."""
     eps: float
     given: float | None
 
@@ -45,7 +46,7 @@ class Resolution(NamedTuple):
         """It scales with the loss, and a constant added to the loss adds only its rounding."""
         if self.given is not None:
             return self.given
-        near = np.maximum(_RELATIVE * np.minimum(np.abs(value), self.fall), self.gtol * self.fall)
+        near = np.maximum(_RELATIVE * np.minimum(np.abs(value), self.fall), self.least)
         return np.maximum(near, 100 * self.eps * np.abs(value))
 
 
@@ -69,18 +70,28 @@ def score(results: Mapping[str, Result], aim: Aim, tolerance: float | None = Non
         return Scoring(success, aim.goal is not None and any(map(np.any, success.values())))
 
     longest = max(results.values(), key=lambda result: len(result.value))
-    values = np.full((len(results), len(longest.value)), np.inf)
-    for row, result in zip(values, results.values(), strict=True):
-        row[: len(result.value)] = worst_unless_finite(result.value)
+
+    def table(field: str) -> np.ndarray:
+        rows = np.full((len(results), len(longest.value)), np.inf)
+        for row, result in zip(rows, results.values(), strict=True):
+            row[: len(result.value)] = worst_unless_finite(getattr(result, field))
+        return rows
+
+    values, sensitivities = table("value"), table("sensitivity")
     start: Any = worst_unless_finite(longest.start_value).astype(float)
-    best = values.min(axis=0 if aim.is_per_trial else None)
+    axis = 0 if aim.is_per_trial else None
+    best = values.min(axis=axis)
     if not aim.is_per_trial:
         start = np.quantile(start[np.isfinite(start)], 0.25) if np.isfinite(start).any() else 0
     dtype = first.value.dtype
     gtol, eps = max(default_gtol(dtype), aim.gtol or 0), float(np.finfo(dtype).eps)
     with np.errstate(invalid="ignore"):
         fall = np.nan_to_num(np.maximum(start - best, 0), posinf=0)
-        resolution = Resolution(fall, gtol, eps, tolerance)
+        # Far starts make the fall too coarse a scale. The loss around the best is a finer one.
+        is_telling = (values <= best + gtol * fall) & (sensitivities > 0)
+        around = np.ma.median(np.ma.array(sensitivities, mask=~is_telling), axis=axis)
+        least = gtol * np.clip(np.ma.filled(around, np.inf), gtol * fall, fall)
+        resolution = Resolution(fall, least, eps, tolerance)
         reached = np.isfinite(values) & (values <= best + resolution.at(best))
     success = {
         label: row[: len(result.value)]

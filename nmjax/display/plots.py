@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nmjax import checks
+from nmjax.analysis.ranking import worst_unless_finite
 from nmjax.analysis.scoring import Aim, Scoring
 from nmjax.display.axes import finished, history_of, new_unless_given, scale_for_losses, styles
 from nmjax.display.tables import one_line
@@ -46,12 +47,13 @@ def _convergence(results: Results, aim: Aim, scoring: Scoring, ax: Axes | None) 
     for (label, lowest), style in zip(curves.items(), styles(len(results)), strict=True):
         evals = np.unique(np.geomspace(1, lowest.shape[1], _MOST_POINTS).round().astype(int))
         losses = np.nan_to_num(lowest[:, evals - 1], nan=np.inf, posinf=np.inf)
-        low, middle, high = np.quantile(losses, [0.25, 0.5, 0.75], axis=0, method="nearest")
-        (lines[label],) = ax.plot(evals, middle, **style)
+        low, high = np.quantile(losses, [0.25, 0.75], axis=0, method="nearest")
+        (lines[_noting_failures(label, lowest[:, -1])],) = ax.plot(
+            evals, np.median(losses, axis=0), **style
+        )
         ax.fill_between(evals, low, high, color=style["color"], alpha=0.18, linewidth=0)
         shown += [low, high]
-    _mark_goal(ax, aim)
-    scale_for_losses(ax, np.concatenate(shown))
+    _scale_with_goal(ax, aim, shown)
     ylabel = "lowest loss so far (median and quartiles)"
     return finished(ax, lines, xscale="log", xlabel="evaluations", ylabel=ylabel)
 
@@ -62,17 +64,28 @@ def _waterfall(results: Results, aim: Aim, scoring: Scoring, ax: Axes | None) ->
         count = len(result.value)
         ranks = np.unique(np.linspace(1, count, min(count, _MOST_POINTS)).round().astype(int))
         marker = "." if count <= 100 else None
-        (lines[label],) = ax.plot(ranks, np.sort(result.value)[ranks - 1], marker=marker, **style)
-    _mark_goal(ax, aim)
-    scale_for_losses(ax, np.concatenate([result.value for result in results.values()]))
+        losses = np.sort(worst_unless_finite(result.value))[ranks - 1]
+        (lines[_noting_failures(label, result.value)],) = ax.plot(
+            ranks, losses, marker=marker, **style
+        )
+        ax.update_datalim([(1, 0), (count, 0)], updatey=False)
+    _scale_with_goal(ax, aim, [result.value for result in results.values()])
     return finished(ax, lines, xlabel="trials, from the best to the worst", ylabel="final loss")
 
 
-def _mark_goal(ax: Axes, aim: Aim) -> None:
+def _noting_failures(label: str, losses: np.ndarray) -> str:
+    """Trials with no finite loss cannot be drawn, and must not go unseen."""
+    count = np.sum(~np.isfinite(losses))
+    return f"{label} ({count:,} not finite)".lstrip() if count else label
+
+
+def _scale_with_goal(ax: Axes, aim: Aim, losses: list[np.ndarray]) -> None:
     if aim.goal is not None and aim.measure == "a loss":
         ax.axhline(aim.goal, color="0.4", linewidth=0.8)
         place: dict[str, Any] = {"xycoords": ax.get_yaxis_transform(), "va": "bottom"}
         ax.annotate(" goal", (0, aim.goal), color="0.4", fontsize="small", **place)
+        losses = [*losses, np.array([aim.goal])]
+    scale_for_losses(ax, np.concatenate(losses))
 
 
 def profile(costs: pd.DataFrame, ax: Axes | None) -> Figure:
@@ -104,6 +117,11 @@ def swept(summary: pd.DataFrame, settings: pd.DataFrame, column: str, ax: Axes |
         chosen = [i for i in np.argsort(places) if names[i] == name]
         x, rows = places[chosen], summary.iloc[chosen]
         (lines[name],) = ax.plot(x, rows[column], marker="o", **style)
+        if len(lost := x[~np.isfinite(rows[column].to_numpy())]):  # off the top of any scale
+            top = ax.get_xaxis_transform()
+            ax.plot(
+                lost, np.ones(len(lost)), "^", color=style["color"], transform=top, clip_on=False
+            )
         if f"{column}_low" in rows:
             ax.vlines(x, rows[f"{column}_low"], rows[f"{column}_high"], color=style["color"])
     if all(isinstance(x, int | np.integer) for x in xs):

@@ -18,14 +18,15 @@ from nmjax.staging import stage
 
 
 def variants(
-    make: Callable[..., Any], settings: list[dict[str, Any]], space: Space
+    make: Callable[..., Any], settings: list[dict[str, Any]], space: Space, shares_window: bool
 ) -> list[Method]:
-    """`make(**each)`, with the numbers in any Optax transforms in view, and one size of window."""
+    """`make(**each)`, with Optax's numbers in view, and perhaps one size of window."""
     # A rate of 1 among 0.1 and 10.0 is a float too.
     floats = {name for each in settings for name, value in each.items() if type(value) is float}
     rules = [_rebuildable(make, each, floats, space) for each in settings]
-    longest = max((h.longest for h in _all(FixedHorizon, rules)), default=0)
-    rules = _replaced(FixedHorizon, rules, lambda horizon: horizon._replace(longest=longest))
+    if shares_window:
+        longest = max((horizon.longest for horizon in _all(FixedHorizon, rules)), default=0)
+        rules = _replaced(FixedHorizon, rules, lambda horizon: horizon._replace(longest=longest))
     return [Method.of(rule) for rule in rules]
 
 

@@ -103,6 +103,8 @@ def mlp_problem(
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
 
     weight = np.ones(len(x)) if sample_weight is None else read_weights(sample_weight, len(x))
+    if loss != "sse":  # only their ratios count, and float32 can hold those
+        weight = weight / weight.max()
     overall = np.atleast_2d(weight).mean(axis=0)
     is_held, is_split = np.zeros(len(x), bool), np.isscalar(validation)
     if is_split:

@@ -53,7 +53,12 @@ def read_table(name: str, table: Any) -> Any:
 
 
 def _numbers(table: Any) -> np.ndarray:
+    for dtype in table.dtypes if hasattr(table, "columns") else [getattr(table, "dtype", None)]:
+        if getattr(dtype, "categories", np.zeros(0)).dtype.kind not in "biuf":
+            raise TypeError("categories need a column each, as from `pandas.get_dummies`")
     array = np.asarray(table)
+    if array.dtype == object and hasattr(table, "isna"):
+        array = np.where(table.isna(), np.nan, array)
     if array.dtype.kind in "cmM":  # NumPy would cast these, dropping a part or a unit
         raise TypeError(f"it is {array.dtype}")
     return array.astype(np.float64)
@@ -84,6 +89,17 @@ def read_like(name: str, table: Any, columns: list[Any] | None, width: int) -> A
             f"`{name}` must have shape (rows, {width}), as in training, not {table.shape}."
         )
     return table.reshape(len(table), -1)
+
+
+def read_inputs(name: str, table: Any, columns: list[Any] | None, width: int) -> Any:
+    """`read_like`. After training on a frame, a series is a row or a column, as its names say."""
+    if columns is not None and hasattr(table, "to_frame") and table.ndim == 1:
+        is_row = all(column in table.index for column in columns)
+        if is_row and (width > 1 or isinstance(columns[0], str)):
+            table = table[columns].to_frame().T
+        elif isinstance(table.name, str) and isinstance(columns[0], str):
+            table = table.to_frame()
+    return read_like(name, table, columns, width)
 
 
 def check_paired(x_name: str, x: Any, y_name: str, y: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from nmjax import checks
 from nmjax.analysis.ranking import never_began
 from nmjax.mlp.coding import Coding, two_valued_coding
-from nmjax.mlp.data import Scaling, as_float64, check_paired, precision_of, read_like
+from nmjax.mlp.data import Scaling, as_float64, check_paired, precision_of, read_inputs, read_like
 from nmjax.mlp.labels import read_labels
 from nmjax.mlp.losses import HeldOut
 from nmjax.mlp.network import Activation, Params, forward
@@ -97,7 +97,7 @@ class MlpProblem(Problem):
     def ensemble(self, trials: Result, x: Any) -> Ensemble:
         """Predict with all the trials together, and say how far they disagree.
 
-        If any met the goal, only those take part. Trials that were never finite never do. The
+        If any met the goal, only those take part. Trials that ended `non_finite` never do. The
         spread shows what the starts, and any bootstrap, leave open; it leaves out the noise in `y`.
 
         Example:
@@ -110,11 +110,11 @@ class MlpProblem(Problem):
         """
         if not isinstance(trials, Result) or np.ndim(trials.value) != 1 or trials.params is None:
             raise TypeError("`trials` must be what `run_trials` returns, with their params kept.")
-        is_member = ~never_began(vars(trials))
+        is_member = ~never_began(vars(trials)) & (trials.status_code != Status.NON_FINITE)
         met_goal = trials.status_code == Status.GOAL_MET
         is_member = met_goal if met_goal.any() else is_member
         if not is_member.any():
-            raise ValueError("There is no ensemble: no trial has a finite loss.")
+            raise ValueError("There is no ensemble: every trial ended `non_finite`.")
         outputs = self.outputs(jax.tree.map(lambda leaf: leaf[is_member], trials.params), x)
         mean = outputs.mean(axis=0)
         if self.classes is None:
@@ -124,7 +124,7 @@ class MlpProblem(Problem):
     def outputs(self, params: Params, x: Any) -> Any:
         """Like `predict`, with a column for each output. Under cross-entropy: probabilities."""
         self._check_params(params)
-        x = self.inputs.apply(read_like("x", x, self.columns, self.sizes[0]))
+        x = self.inputs.apply(read_inputs("x", x, self.columns, self.sizes[0]))
         with precision_of(params, x):
             outputs = run_staged(_forward_all, (self.loss.activation, self.loss.output), params, x)
         return self.targets.undo(as_float64(outputs))
@@ -154,7 +154,7 @@ class MlpProblem(Problem):
     def _read_pair(
         self, x_name: str, x: Any, y_name: str, y: Any
     ) -> tuple[Any, Any, Coding | None]:
-        x = read_like(x_name, x, self.columns, self.sizes[0])
+        x = read_inputs(x_name, x, self.columns, self.sizes[0])
         if self.classes is not None:
             _, y = read_labels(y_name, y, self.classes)
         y = read_like(y_name, y, self.target_columns, self.sizes[-1])

@@ -1,7 +1,7 @@
 """Race methods from the same starts."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 import optax
@@ -13,14 +13,13 @@ from nmjax.problem import Problem
 from nmjax.report.studies import Studies
 from nmjax.report.study import Study
 from nmjax.space import PyTree
+from nmjax.storage.folder import Folder
 from nmjax.trials.batch import Batch
-from nmjax.trials.identity import METHOD
 from nmjax.trials.result import check_tolerance
 from nmjax.trials.starts import prepare_starts
-from nmjax.trials.stored import Place, StoredBatch, contents_of, member_of
+from nmjax.trials.stored import Place, StoredBatch
 
 Methods = Mapping[str, optax.GradientTransformation]
-STUDY, STUDIES = "a study", "studies of several problems"
 
 
 @overload
@@ -73,15 +72,17 @@ def compare(  # type: ignore[misc]
     if isinstance(problem, list | tuple):
         problem = {f"problem {i + 1}": one for i, one in enumerate(problem)}
     if not isinstance(problem, Mapping):
-        return _opened(batches_of(problem), place, tolerance)("")
+        race = _Race(batches_of(problem), place)
+        race.open()
+        return race.run("", tolerance)
     _check_labels("problem", problem, 'problems, as in `{"XOR": nmjax.problems.xor()}`')
-    batches = {name: batches_of(one) for name, one in problem.items()}
-    folder = None if place is None else place.open({"kind": STUDIES, "identity": {}})
-    runs = {
-        name: _opened(batches[name], None if folder is None else member_of(folder, name), tolerance)
-        for name in batches
-    }
-    return Studies({name: run(f"{name}: ") for name, run in runs.items()})
+    if place is not None:
+        place.existing("studies")
+    races = {k: _Race(batches_of(one), place and place.member(k)) for k, one in problem.items()}
+    folder = None if place is None else place.made("studies", {})
+    for race in races.values():
+        race.open(folder)
+    return Studies({name: race.run(f"{name}: ", tolerance) for name, race in races.items()})
 
 
 def _check_labels(name: str, labelled: Any, what: str) -> None:
@@ -91,18 +92,28 @@ def _check_labels(name: str, labelled: Any, what: str) -> None:
         raise ValueError(f"`{name}` is empty.")
 
 
-def _opened(
-    batches: dict[str, Batch], place: Place | None, tolerance: float | None
-) -> Callable[[str], Study]:
-    """Open any stores, so that each refusal comes first. The function returned runs the trials."""
-    ready: dict[str, Batch | StoredBatch] = dict(batches)
-    for label, batch in batches.items() if place else ():
-        assert place is not None
-        contents = contents_of(batch)
-        shared = {name: aspect for name, aspect in contents["identity"].items() if name != METHOD}
-        study = place.open({"kind": STUDY, "identity": shared})
-        ready[label] = StoredBatch(batch, member_of(study, label).open(contents))
-    problem = next(iter(batches.values())).problem
-    return lambda prefix: Study(
-        problem, {label: one.run(prefix + label) for label, one in ready.items()}, tolerance
-    )
+class _Race:
+    """One problem's batches. Every store is checked before any is written, or any trial is run."""
+
+    def __init__(self, batches: dict[str, Batch], place: Place | None) -> None:
+        self._batches, self._place = batches, place
+        self._stored: dict[str, StoredBatch] = {}
+        if place is not None:
+            folder = place.existing("study")
+            self._stored = {k: StoredBatch(batch, place.member(k)) for k, batch in batches.items()}
+            self._identity = next(iter(self._stored.values())).identity
+            for member in () if folder is None else folder.members():
+                if member.contents["label"] not in batches:
+                    self._identity.check(member, is_own=False)
+
+    def open(self, parent: Folder | None = None) -> None:
+        if self._place is not None:
+            folder = self._place.made("study", {"identity": self._identity.of_problem}, parent)
+            self._identity.check_aspects(folder, self._identity.of_problem)
+            for stored in self._stored.values():
+                stored.open(folder)
+
+    def run(self, prefix: str, tolerance: float | None) -> Study:
+        ready: Mapping[str, Batch | StoredBatch] = self._stored or self._batches
+        trials = {label: one.run(prefix + label) for label, one in ready.items()}
+        return Study(next(iter(self._batches.values())).problem, trials, tolerance)

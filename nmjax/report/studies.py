@@ -53,11 +53,18 @@ class Studies(Mapping[str, Study]):
         """Draw performance profiles, on `ax` if given, and return the Matplotlib figure.
 
         Each curve is the share of problems on which a method's evaluations per success are within
-        a factor of the best method's (Dolan and Moré, 2002).
+        a factor of the best method's (Dolan and Moré, 2002). A problem with no goal that was
+        judged by its losses is left out.
         """
         from nmjax.display import plots
 
-        return plots.profile(self._by_problem("evals_per_success"), ax)
+        has_costs = [
+            study.criterion == "evals_per_success" or study[study.winner].aim.goal is not None
+            for study in self.values()
+        ]
+        if not any(has_costs):
+            raise ValueError("A profile needs costs, but these were judged by their losses alone.")
+        return plots.profile(self._by_problem("evals_per_success")[has_costs], ax)
 
     def to_markdown(self) -> str:
         """The table of the report."""
@@ -103,7 +110,8 @@ class Studies(Mapping[str, Study]):
                 cells = frame[study.criterion].map(pages.count)
                 cells += " (" + frame["success"].map(pages.share) + ")"
             else:
-                cells = "loss " + frame[study.criterion].map(pages.loss)
+                kind = "loss " if study.criterion == "value_median" else "validation "
+                cells = kind + frame[study.criterion].map(pages.loss)
             if len(study) > 1 and not undecided_rivals(tests[tests["problem"] == name], winner):
                 cells[winner] = f"*{cells[winner]}"
             rows.append(cells)
@@ -115,8 +123,8 @@ class Studies(Mapping[str, Study]):
         leaders = list(ranks.index[ranks == ranks.min()])
         verb = "has" if len(leaders) == 1 else "share"
         return [
-            "Evaluations per success, with the share of successes; or the median loss, where "
-            "successes are too few.",
+            "Evaluations per success, with the share of successes; or the median loss or "
+            "validation loss, where that decides.",
             self._table(),
             "*: ahead of every other method (paired tests at 5%, with Holm's correction over all "
             "the problems).",

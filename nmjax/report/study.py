@@ -1,6 +1,7 @@
 """Methods raced on one problem from the same starts."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -68,8 +69,9 @@ class Study(Mapping[str, Trials]):
 
         if not per_trial:
             return self._summary.copy()
-        success = self._scoring.success
-        frames = {k: trials.to_frame().assign(success=success[k]) for k, trials in self.items()}
+        frames = {label: trials.to_frame() for label, trials in self.items()}
+        if self._scoring.best is not None:  # the best of all the methods, and not each one's own
+            frames = {k: frames[k].assign(found_best=self._scoring.success[k]) for k in frames}
         return pd.concat(frames, names=["method"])
 
     def tests(self) -> "pd.DataFrame":
@@ -83,11 +85,15 @@ class Study(Mapping[str, Trials]):
 
         return corrected(self._tests)
 
-    def minima(self) -> "pd.DataFrame":
-        """With no goal: a row for each distinct minimum, with each method's count of trials."""
+    def minima(self, tolerance: float | None = None) -> "pd.DataFrame":
+        """With no goal: a row for each distinct minimum, with each method's count of trials.
+
+        `tolerance` is as for `Trials.minima`, and by default is the study's own.
+        """
         from nmjax.display import pages
 
-        return pages.minima_frame(self, self._scoring)
+        study = self if tolerance is None else Study(self.problem, self, tolerance)
+        return pages.minima_frame(self, study._scoring)
 
     def plot(self, kind: str = "solved", *, ax: "Axes | None" = None) -> "Figure":
         """Draw a curve for each method, and return the Matplotlib figure.
@@ -154,6 +160,8 @@ class Study(Mapping[str, Trials]):
         from nmjax.display import pages
 
         scores, winner = self._summary[self.criterion], self.winner
+        if math.isinf(scores[winner]):
+            return "No method wins: most trials of each have no finite loss."
         form = pages.count if self._scoring.is_by_cost else pages.loss
         reason = f"with the {_REASONS[self.criterion]} ({form(scores[winner])})"
         if len(leaders := scores.index[scores == scores[winner]]) > 1:

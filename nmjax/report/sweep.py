@@ -43,7 +43,7 @@ class Sweep(Study):
 
         frame = super().to_frame(per_trial=per_trial)
         settings = self._settings().loc[frame.index.get_level_values(0)].set_axis(frame.index)
-        return pd.concat([settings, frame], axis=1)
+        return pd.concat([settings.infer_objects(), frame], axis=1)
 
     def plot(self, kind: str = "settings", *, ax: "Axes | None" = None) -> "Figure":
         """The `criterion` against the first setting, or any kind of `Study.plot`."""
@@ -56,7 +56,7 @@ class Sweep(Study):
     def _settings(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(list(self.settings.values()), index=list(self.settings))
+        return pd.DataFrame(list(self.settings.values()), index=list(self.settings), dtype=object)
 
 
 def sweep(
@@ -89,7 +89,8 @@ def sweep(
     if len(settings) < len(rows):
         raise ValueError("The values of each setting must differ, and have different names.")
     space = prepare_starts(problem, options.get("trials"), 0, options.get("starts")).space
-    methods = variants(method, [grid | row for row in rows], space)
+    # In a store, a setting must stay the same method when others are added beside it.
+    methods = variants(method, [grid | row for row in rows], space, options.get("store") is None)
     study = compare(problem, dict(zip(settings, methods, strict=True)), **options)
     return Sweep(study, settings, options.get("tolerance"))
 

@@ -26,12 +26,12 @@ def validated(
     kept = choose((run.checkpoint.num_evals == 0) | is_better, here, run.checkpoint)
 
     stops = outcome.is_running & (outcome.num_evals - kept.num_evals >= jnp.asarray(task.patience))
+    goes_back = stops | (~outcome.is_running & (outcome.status != int(Status.GOAL_MET)))
     status = first_that_holds(
-        (stops & ~jnp.isfinite(kept.validation), Status.NON_FINITE),
+        (goes_back & ~jnp.isfinite(kept.validation), Status.NON_FINITE),
         (stops, Status.STOPPED_EARLY),
         (True, outcome.status),
     )
     outcome = outcome._replace(status=status)
-    goes_back = ~outcome.is_running & (outcome.status != int(Status.GOAL_MET))
     back = outcome._replace(weights=kept.weights, value=kept.value, validation=kept.validation)
     return choose(goes_back, back, outcome), kept

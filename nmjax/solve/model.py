@@ -45,6 +45,11 @@ def model_of(
     return model, arguments.shapes_of_one(own), bounds
 
 
+def unit_of(loss: Any) -> Any:
+    """A standardised MLP reports its loss in the user's units, which methods should not feel."""
+    return getattr(loss, "nmjax_unit", 1)
+
+
 def aux_of(loss: Any, args: tuple[Any, ...], params: PyTree, own: Own) -> PyTree:
     """What a loss with `has_aux` returns beside its value."""
     return loss(params, *arguments.filled(args, own))[1]
@@ -87,4 +92,4 @@ class _Adapted:
 
     @property
     def nmjax_unit(self) -> Any:
-        return getattr(self.function, "nmjax_unit", 1)
+        return unit_of(self.function)

@@ -13,7 +13,7 @@ from nmjax import checks
 from nmjax.arguments import Own, Slot, filled
 from nmjax.methods.protocol import Evaluation, ResidualSpace, nan_unless_finite
 from nmjax.solve.jacobian import check_fits_in_memory, jacobian_columns
-from nmjax.solve.model import Model
+from nmjax.solve.model import Model, unit_of
 from nmjax.space import PyTree, Space
 from nmjax.staging import Program, equations, is_sealed, parametric, stage_model
 
@@ -101,7 +101,7 @@ def make_objective(model: Model, own: Own, space: Space, needs: tuple[str, ...])
         program = stage_model(_evaluate, (model, space, needs), space.weights, own)
     if (residuals := program.output.parts.get("residuals")) is not None:
         space = ResidualSpace(**vars(space), num_residuals=residuals.size)
-    return Objective(program, space, _unit(loss))
+    return Objective(program, space, unit_of(loss))
 
 
 @parametric
@@ -123,23 +123,18 @@ def _traced_if_quicker(model: Model, own: Own, space: Space) -> Model:
     program = stage_model(_scalar_loss, (model,), own, space.params)
     if any(eqn.primitive.name.startswith("custom_") for eqn in equations(program.code.jaxpr)):
         return model
-    return Model(_TracedLoss(program, _unit(model.loss)), (Slot(),) * len(own))
+    return Model(_TracedLoss(program, unit_of(model.loss)), (Slot(),) * len(own))
 
 
 def _scalar_loss(model: Model, own: Own, params: PyTree) -> jax.Array:
     return checks.scalar_loss("loss", model.loss(params, *filled(model.args, own)))
 
 
-def _unit(loss: Any) -> Any:
-    """A standardised MLP reports its loss in the user's units, which methods should not feel."""
-    return getattr(loss, "nmjax_unit", 1)
-
-
 def _evaluate(
     model: Model, space: Space, needs: tuple[str, ...], weights: jax.Array, own: Own
 ) -> Found:
     loss, args = model.loss, filled(model.args, own)
-    unit, scalar_loss = _unit(loss), functools.partial(_scalar_loss, model, own)
+    unit, scalar_loss = unit_of(loss), functools.partial(_scalar_loss, model, own)
 
     def gradient(weights: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         # By leaf and then joined: differentiating through slices of the vector makes slow kernels.
@@ -202,7 +197,7 @@ def _linearized(
         columns = jacobian_columns(push, weights, residuals)
     value = jnp.sum(jnp.square(residuals))
     residuals, columns = (
-        (part / _unit(loss) ** 0.5).astype(space.dtype) for part in (residuals, columns)
+        (part / unit_of(loss) ** 0.5).astype(space.dtype) for part in (residuals, columns)
     )
     grad = 2 * (columns @ residuals)
     return value, {"residuals": residuals, "jacobian": columns.T, "grad": grad}

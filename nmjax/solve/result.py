@@ -31,6 +31,8 @@ class Result:
         info: whatever else the method reports, or None.
         num_jacobians: the points whose Jacobian the method needed; 0 for most methods.
         start_value: the loss at the start, if there is no goal or there is a `validation`.
+        sensitivity: with no goal, about how far the loss would rise if each param changed by its
+            own size, read off the last steps; 0 if they did not show it.
         validation: the validation loss at `params`, or None.
         aux: with `has_aux`, what the loss returns beside its value at `params`.
         history: with `history=True`, a `History` of every evaluation.
@@ -46,6 +48,7 @@ class Result:
     info: PyTree
     num_jacobians: Any
     start_value: Any = None
+    sensitivity: Any = None
     validation: Any = None
     aux: PyTree = None
     history: History | None = None
@@ -84,6 +87,7 @@ def result_of(task: Task, outcome: Outcome, own: Own) -> Result:
         info=info,
         num_jacobians=jacobians,
         start_value=outcome.start_value,
+        sensitivity=outcome.sensitivity,
         validation=outcome.validation,
         aux=None if task.aux is None else task.aux(params, own),
     )

@@ -50,6 +50,7 @@ def start_run(task: Task, weights: jax.Array, own: Own) -> Run:
         num_steps=zero,
         info=info_of(rule, method),
         start_value=unknown.value if task.goal is None or task.patience is not None else None,
+        sensitivity=None if task.goal is not None else jnp.zeros((), weights.dtype),
         validation=unknown.validation,
     )
     checkpoint = None
@@ -125,6 +126,9 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
         start_value=None
         if before.start_value is None
         else jnp.where(is_start, found.value, before.start_value),
+        sensitivity=before.sensitivity
+        if watch is None or before.sensitivity is None
+        else watch.last.curvature.overall * seen.unit,
         validation=validation,
     )
     after, checkpoint = validated(task, run, found, after, is_iterate & is_finite)

@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     info: PyTree
     start_value: jax.Array | None
     """None, likewise, if a goal alone judges the run."""
+    sensitivity: jax.Array | None
     validation: jax.Array | None
 
     @property

@@ -59,26 +59,32 @@ class Folder:
         if _digest_of(self.contents) != self._id:
             raise StoreError(f"{file} is damaged: it fails its checksum.")
 
-    @classmethod
-    def at(cls, path: Path, contents: Json) -> "Folder":
-        """Open the store that is there, whatever it holds, or else make one of these contents."""
+    @staticmethod
+    def exists(path: Path) -> bool:
+        """Whether there is a store. A folder that holds anything else is refused."""
+        # Listed before the manifest is sought, since another writer may be making the store.
+        others = list(path.glob("[!.]*"))
+        if (path / _MANIFEST).exists():
+            return True
+        if others:
+            raise StoreError(
+                f"{path} holds {others[0].name} but no {_MANIFEST}, so it is not a store, or is a "
+                "damaged one. Give a new or an empty folder."
+            )
+        return False
+
+    @staticmethod
+    def make(path: Path, contents: Json) -> None:
+        """Write a manifest, unless there is one."""
         from filelock import FileLock  # noqa: PLC0415 (slow to import)
 
-        if not (path / _MANIFEST).exists():
+        if not Folder.exists(path):
             path.mkdir(parents=True, exist_ok=True)
-            # Listed before the manifest is sought again, since another writer may be making it.
-            others = [file.name for file in path.iterdir() if not file.name.startswith(".")]
-            if others and not (path / _MANIFEST).exists():
-                raise StoreError(
-                    f"{path} holds {others[0]} but no {_MANIFEST}, so it is not a store, or is a "
-                    "damaged one. Give a new or an empty folder."
-                )
             manifest = {"format": FORMAT, "version": VERSION, "sha256": _digest_of(contents)}
             with FileLock(path / ".lock"):
-                if not (path / _MANIFEST).exists():
+                if not Folder.exists(path):
                     text = json.dumps(manifest | {"contents": contents}, indent=1)
                     _write(path / _MANIFEST, text.encode())
-        return cls(path)
 
     def add_part(self, columns: Columns) -> None:
         """A part is named by its checksum, so no two writers can overwrite each other's."""
@@ -100,24 +106,30 @@ class Folder:
             yield columns
 
     def mark(self, word: str, count: int) -> None:
-        """Note that so many trials were "asked" for, or have "finished"."""
-        if self.marked(word) < count:
+        """Note a count, such as of the trials "asked" for, in place of the last."""
+        if (counts := self._counts(word)) != {count}:
             _write(self.path / f"{word}-{count}", b"")
+            for old in counts - {count}:
+                (self.path / f"{word}-{old}").unlink(missing_ok=True)
 
     def marked(self, word: str) -> int:
-        """The most that were so noted."""
-        found = (re.fullmatch(rf"{word}-(\d+)", file.name) for file in self.path.iterdir())
-        return max((int(match[1]) for match in found if match), default=0)
+        """The count that was noted, or 0."""
+        return max(self._counts(word), default=0)
 
-    def member_path(self, label: str) -> Path:
+    def _counts(self, word: str) -> set[int]:
+        found = (re.fullmatch(rf"{word}-(\d+)", file.name) for file in self.path.iterdir())
+        return {int(match[1]) for match in found if match}
+
+    @staticmethod
+    def member_path(path: Path, label: str) -> Path:
         """Where a study keeps one method, or a set of studies one problem."""
         readable = re.sub(r"[^A-Za-z0-9]+", "-", label).strip("-")[:40] or "label"
-        return self.path / f"{readable}-{_digest_of(label)[:8]}"
+        return path / f"{readable}.{_digest_of(label)[:12]}"
 
     def members(self) -> list["Folder"]:
         """In the order in which they were made."""
-        paths = [path for path in self.path.iterdir() if path.is_dir() and any(path.glob("[!.]*"))]
-        folders = [Folder(path) for path in sorted(paths) if not path.name.startswith(".")]
+        paths = sorted(self.path.glob("[!.]*." + "[0-9a-f]" * 12))
+        folders = [Folder(path) for path in paths if Folder.exists(path)]
         return sorted(folders, key=lambda folder: folder.contents["position"])
 
 
@@ -137,6 +149,12 @@ def _write(file: Path, contents: bytes) -> None:
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(file)
+        if os.name == "posix":  # so that a mark never outlives, in a power cut, what it speaks of
+            folder = os.open(file.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
     except OSError as error:
         error.add_note(f"The store at {file.parent} is intact, and the same call will resume.")
         raise

@@ -1,7 +1,7 @@
 """Pytrees as named arrays, with their structure in JSON."""
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,8 +13,10 @@ def names_of(tree: PyTree) -> PyTree:
     """The same structure, with a distinct name such as "params.0.1" in place of each array."""
     leaves, structure = jax.tree.flatten_with_path(tree)
     names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
-    if len(set(names)) < len(names):  # keys may hold dots themselves
-        names = [f"{name}#{i}" if "." in name else name for i, name in enumerate(names)]
+    seen: collections.Counter[str] = collections.Counter()
+    for i, name in enumerate(names):  # keys may hold dots themselves, and so clash
+        seen[name] += 1
+        names[i] = name if seen[name] == 1 else f"{name}#{seen[name]}"
     return jax.tree.unflatten(structure, names)
 
 
@@ -43,16 +45,6 @@ def from_json(node: Any, known: Mapping[str, Any]) -> PyTree:
     if getattr(known.get(node["namedtuple"]), "_fields", None) == tuple(fields):
         return known[node["namedtuple"]](**fields)
     return collections.namedtuple("Stored", list(fields), rename=True)(*fields.values())
-
-
-def names_in_order(node: Any) -> Iterator[str]:
-    """The names within `to_json` of a tree, in the order of that tree's leaves."""
-    if isinstance(node, str):
-        yield node
-    elif node is not None:
-        pairs = node.get("dict", [])
-        for child in [*node.get("list", []), *node.get("tuple", []), *(pair[1] for pair in pairs)]:
-            yield from names_in_order(child)
 
 
 def _key(entry: Any) -> Any:

@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import math
-import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -18,18 +16,18 @@ from nmjax.problem import Problem
 from nmjax.solve import history as histories
 from nmjax.solve.result import Result, result_of
 from nmjax.solve.task import make_task
-from nmjax.space import PyTree
-from nmjax.staging import Program, stage
+from nmjax.staging import stage
 from nmjax.storage import trees
 from nmjax.storage.folder import Columns, decode, encode
 from nmjax.trials import devices
 from nmjax.trials.engine import Design, Engine, compile_engine, design_engine
-from nmjax.trials.host import Finished, padded, run_pools
+from nmjax.trials.host import Finished, run_pools
+from nmjax.trials.presenting import presenter
+from nmjax.trials.progress import progress_bar
 from nmjax.trials.result import Timing, Trials
 from nmjax.trials.starts import Starts
 from nmjax.trials.table import NUMBER, Table
 
-_SECONDS_BEFORE_PROGRESS = 2
 _TRIALS_TO_SHOW_ROUNDING = 2
 _EVALS_TO_SHOW_ROUNDING = 20
 
@@ -61,9 +59,9 @@ class Batch:
             run = self._design.programs.start.output
             self._present = stage(result_of, (self.task,), run.outcome, self._own)
         entry = run.recorder and run.recorder.entry
-        self._row = vars(self._present.output) | {"history": entry}
+        self.row = vars(self._present.output) | {"history": entry}
         self.step_program = self._design.programs.advance
-        self.names = trees.names_of(self._row)
+        self.names = trees.names_of(self.row)
         self._check_fits()
 
     def run(
@@ -77,7 +75,7 @@ class Batch:
         engine = self._compiled(self._design, len(numbers))
         began = time.perf_counter()
         if len(numbers):
-            with _progress(label, len(share), len(share) - len(numbers)) as bar:
+            with progress_bar(label, len(share), len(share) - len(numbers)) as bar:
 
                 def deliver(part: Columns) -> None:
                     table.add(part)
@@ -96,16 +94,16 @@ class Batch:
         timing = Timing(time.perf_counter() - began, self._compile_seconds) if is_whole else None
         return Trials.of(self.names, *table.first(count), self.aim, timing)
 
-    def probe(self, numbers: np.ndarray, max_evals: int) -> Columns:
-        """Run some trials on a short budget, which needs no new program. Return them in order."""
+    def probe(self, numbers: np.ndarray, max_evals: int, as_among: int) -> Columns:
+        """Run some trials on a short budget, in the pool that `as_among` trials would get."""
         task = self.task._replace(max_evals=np.int32(min(max_evals, self.aim.max_evals)))
         with self._compiling():
-            design = design_engine(task, self._own, self.starts.count)
+            design = design_engine(task, self._own, as_among)
         parts: list[Columns] = []
         self._run(self._compiled(design, len(numbers)), numbers.astype(np.int32), parts.append)
         parts = [part for part in parts if len(part[NUMBER])]
         order = np.argsort(np.concatenate([part[NUMBER] for part in parts]))
-        names = jax.tree.leaves([self.names["params"], self.names["value"]])
+        names = jax.tree.leaves(self.names | {"history": None})
         return {name: np.concatenate([part[name] for part in parts])[order] for name in names}
 
     def make_repeatable(self) -> None:
@@ -116,7 +114,9 @@ class Batch:
         """
         plan = self._design.plan
         for number in range(min(self.starts.count, _TRIALS_TO_SHOW_ROUNDING)):
-            copies = self.probe(np.full(plan.lanes, number), _EVALS_TO_SHOW_ROUNDING)
+            copies = self.probe(
+                np.full(plan.lanes, number), _EVALS_TO_SHOW_ROUNDING, self.starts.count
+            )
             if any(rows[1:].tobytes() != rows[:-1].tobytes() for rows in copies.values()):
                 self._design = self._design._replace(plan=plan._replace(is_pinned=True))
                 return
@@ -142,60 +142,19 @@ class Batch:
 
     @functools.cached_property
     def _presenter(self) -> Callable[[Finished], Result]:
-        if self.task.bounds is None and self.task.aux is None:
-            return lambda finished: result_of(self.task, finished.outcome, ())
-        # As wide as a pool, which is known to fit, and of one width, so that the bits repeat.
-        width, run = self._design.plan.lanes, self._design.programs.start.output
-        shapes = jax.tree.map(
-            lambda row: jax.ShapeDtypeStruct((width, *row.shape), row.dtype), (run.outcome, run.own)
-        )
-        program = self._present
-        compiled = _map_rows.lower(program, *shapes).compile()
-
-        def present(finished: Finished) -> Result:
-            size = len(finished.numbers)
-            length = width * math.ceil(size / width)
-            rows = jax.tree.map(functools.partial(padded, length), (finished.outcome, finished.own))
-            chunks = [
-                compiled(program, *jax.tree.map(lambda leaf, i=i: leaf[i : i + width], rows))
-                for i in range(0, size, width)
-            ]
-            return jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *chunks)
-
-        return present
+        return presenter(self.task, self._design, self._present)
 
     def _check_fits(self) -> None:
         count, available = self.starts.count, memory.host_memory()
-        row = self._row | {"history": None} | ({} if self.keep_params else {"params": None})
+        row = self.row | {"history": None} | ({} if self.keep_params else {"params": None})
         size = count * (memory.size_of(row) + 16)  # with the numbers of the trials
         way_out = "Pass `keep_params=False`, or run fewer." if self.keep_params else "Run fewer."
         memory.require(size, available, f"The results of {count:,} trials", way_out)
-        if self._row["history"] is not None:
-            histories.check_fits(self._row["history"], count, self.aim.max_evals, available - size)
+        if self.row["history"] is not None:
+            histories.check_fits(self.row["history"], count, self.aim.max_evals, available - size)
 
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:
         began = time.perf_counter()
         yield
         self._compile_seconds += time.perf_counter() - began
-
-
-@jax.jit
-def _map_rows(program: Program, *rows: PyTree) -> PyTree:
-    return jax.vmap(program)(*rows)
-
-
-def _progress(label: str, total: int, initial: int) -> Any:
-    """A bar that shows in a terminal or a notebook, once a run has proved long, and then goes."""
-    from tqdm import tqdm  # noqa: PLC0415 (slow to import)
-
-    return tqdm(
-        desc=ascii(label)[1:-1] if not label.isprintable() else label,
-        total=total,
-        initial=initial,
-        unit=" trials",
-        delay=_SECONDS_BEFORE_PROGRESS,
-        miniters=0,
-        leave=False,
-        disable=False if "ipykernel" in sys.modules else None,
-    )

@@ -12,7 +12,7 @@ from nmjax import memory
 from nmjax.arguments import Own
 from nmjax.solve.run import advance_run, start_run, supply_start
 from nmjax.solve.task import Task
-from nmjax.staging import Code, stage
+from nmjax.staging import Code, calls_back, stage
 from nmjax.trials.devices import local_devices, pool_devices
 from nmjax.trials.options import compiler_options
 from nmjax.trials.plan import Plan, make_plan
@@ -57,6 +57,8 @@ def design_engine(task: Task, own: Own, trials: int) -> Design:
     is_cpu = devices[0].platform == "cpu"
     each = trials if is_cpu else math.ceil(trials / (len(local_devices()) * jax.process_count()))
     plan = make_plan(devices[0].platform, each, load)
+    if calls_back(evaluate.code):  # which may be slow, and Ctrl-C waits for a refill
+        plan = plan._replace(ticks=1)
     size, available = 4 * plan.lanes * (_COPIES * load.state + load.largest), memory.device_memory()
     memory.require(
         size,

@@ -50,8 +50,7 @@ def run_pools(
             while not cancelled.is_set() and (block := next(blocks, None)) is not None:
                 _run_block(engine, pool, starts, block, deliver_alone, cancelled)
 
-    if threads == 1:
-        return work(0)
+    # Even a lone pool gets a thread, so that Ctrl-C never lands inside a user's callback.
     with ThreadPoolExecutor(threads) as executor:
         try:
             futures = [executor.submit(work, pool) for pool in range(threads)]

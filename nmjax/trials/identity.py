@@ -1,31 +1,37 @@
 """What a store records of how its trials are made, so that no others are mixed with them.
 
-Each aspect may have a plain `value`, a digest of its traced `code`, and the numbers of a `probe`.
-Other releases of the libraries trace differently, and then the other two must do.
+Each aspect may have a plain `value`, and a digest of its traced `code`. Other releases of the
+libraries trace differently, and a trace does not show what a callback does. Then a probe must do.
 """
 
+import functools
 import hashlib
 import importlib.metadata
 import zlib
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from nmjax import arguments
-from nmjax.fingerprint import digest
+from nmjax.fingerprint import contents_of, digest
 from nmjax.solve.model import model_of
 from nmjax.solve.objective import make_objective
-from nmjax.staging import Program
+from nmjax.staging import Program, calls_back, is_data
+from nmjax.status import Status
 from nmjax.storage import trees
-from nmjax.storage.folder import Json, StoreError
+from nmjax.storage.folder import Columns, Folder, Json, StoreError
 from nmjax.trials.batch import Batch
-from nmjax.trials.starts import Starts
+from nmjax.trials.table import NUMBER
 
-METHOD = "method"
+INPUTS = "inputs_crc32"
 _PROBED_TRIALS = 3
-_PROBED_EVALS = 6
+_PROBED_EVALS = 5
+_IN_WORDS = {
+    "loss": "loss, or the data that it reads",
+    "inputs": "per-trial data or given starts",
+    "columns": "results' names or shapes",
+}
 
 
 def releases() -> Json:
@@ -33,93 +39,135 @@ def releases() -> Json:
     return {name: importlib.metadata.version(name) for name in ("nmjax", "jax", "optax")}
 
 
-def identity_of(batch: Batch) -> Json:
-    """The aspects, by name. One that follows from another comes after it."""
-    problem, task, starts = batch.problem, batch.task, batch.starts
-    space, first = starts.space, np.arange(min(_PROBED_TRIALS, starts.count))
-    model, own, _ = model_of(problem, space)
-    values = {
-        "dtype": [str(dtype) for dtype in sorted(set(space.dtypes), key=str)],
-        "params": [trees.to_json(batch.names["params"]), [list(shape) for shape in space.shapes]],
-        "seed": starts.seed,
-        "goal": batch.aim.goal,
-        "max_evals": batch.aim.max_evals,
-        "gtol": batch.aim.gtol,
-        "patience": None if problem.validation is None else int(problem.patience),
-        "has_aux": problem.has_aux,
-        "history": task.history,
-        "keep_params": batch.keep_params,
-        "bounds": task.bounds and _digest_of_data(task.bounds),
-        "data": _digest_of_data(arguments.split(tuple(problem.args))[0]),
-    }
-    start_losses = batch.probe(first, 1)["value"]
-    loss = make_objective(model, own, space, ("grad",)).program
-    return {name: {"value": value} for name, value in values.items()} | {
-        "starts": {
-            "value": "given" if starts.are_given else "drawn",
-            "code": _digest_of_code(starts.init),
-            "probe": _probe(np.abs(starts.weights(first)).sum(axis=1, dtype=float), 1e-5),
-        },
-        "per-trial data or given starts": {"probe": _probe(inputs_of(starts, first), 0)},
-        "loss or the data that it reads": {
-            "code": _digest_of_code(loss, task.aux),
-            "probe": _probe(start_losses, 1e-4),
-        },
-        METHOD: {
-            "value": _describe(task.rule),
-            "code": _digest_of_code(batch.step_program),
-            "probe": _probe(batch.probe(first, _PROBED_EVALS)["value"], 1e-2, start_losses),
-        },
-    }
+class Identity:
+    """That of one batch."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._releases = batch, releases()
+        self._probe = functools.cache(functools.partial(_probe, batch))
+        problem, task, starts = batch.problem, batch.task, batch.starts
+        model, own, _ = model_of(problem, starts.space)
+        loss = make_objective(model, own, starts.space, ("grad",)).program
+        self._calls_back = any(
+            p and calls_back(p.code) for p in (batch.step_program, loss, task.aux)
+        )
+        values = {
+            "dtype": sorted({str(dtype) for dtype in starts.space.dtypes}),
+            "params": [jax.tree.leaves(batch.names["params"]), [*map(list, starts.space.shapes)]],
+            "seed": starts.seed,
+            "goal": batch.aim.goal,
+            "max_evals": batch.aim.max_evals,
+            "gtol": batch.aim.gtol,
+            "patience": None if problem.validation is None else int(problem.patience),
+            "has_aux": problem.has_aux,
+            "history": task.history,
+            "keep_params": batch.keep_params,
+            "bounds": task.bounds and _digest_of_data(task.bounds),
+            "data": _digest_of_data(arguments.split(tuple(problem.args))[0]),
+        }
+        # An aspect that follows from another comes after it.
+        self.of_problem: Json = {name: {"value": value} for name, value in values.items()} | {
+            "starts": {
+                "value": "given" if starts.given else "drawn",
+                "code": _digest_of_code(starts.init),
+            },
+            "loss": {"code": _digest_of_code(loss, task.aux)},
+        }
+        numbers = [str(leaf) for leaf in jax.tree.leaves(task.rule) if np.isscalar(leaf)]
+        self._of_method = {
+            "method": {"value": numbers, "code": _digest_of_code(batch.step_program)}
+        }
+        self._columns = _columns(batch)
+
+    def contents(self) -> Json:
+        """For the manifest of a new store."""
+        batch = self._batch
+        return {
+            "aim": batch.aim._asdict(),
+            "fields": {field: trees.to_json(names) for field, names in batch.names.items()},
+            "columns": self._columns,
+            "statuses": [str(status) for status in Status],
+            "identity": self.of_problem | self._of_method,
+            "probe": {"as_among": batch.starts.count} | self._probe(batch.starts.count),
+        }
+
+    def inputs(self, numbers: np.ndarray) -> Columns:
+        """A checksum of what the user gave each trial alone, so that more trials can be added."""
+        starts = self._batch.starts
+        if not (tables := [*starts.own_rows(numbers), *starts.given_rows(numbers)]):
+            return {}
+        rows = (b"".join(table[i].tobytes() for table in tables) for i in range(len(numbers)))
+        return {INPUTS: np.fromiter(map(zlib.crc32, rows), np.uint32)}
+
+    def check(self, folder: Folder, is_own: bool = True) -> None:
+        """Refuse a store of other trials. Unless it `is_own`, it may be of another method."""
+        stored = folder.contents
+        self.check_aspects(folder, self.of_problem | (self._of_method if is_own else {}))
+        if is_own and stored["columns"] != self._columns:
+            raise _refusal(folder, "columns")
+        for part in folder.parts() if self.inputs(np.arange(1)) else ():
+            is_wanted = part[NUMBER] < self._batch.starts.count
+            if np.any(self.inputs(part[NUMBER][is_wanted])[INPUTS] != part[INPUTS][is_wanted]):
+                raise _refusal(folder, "inputs")
+        if "probe" in stored and (self._calls_back or stored["releases"] != self._releases):
+            probe = self._probe(stored["probe"]["as_among"])
+            for name in ["starts", "loss"] + ["method"] * is_own:
+                if not _agree(stored["probe"][name], probe[name]):
+                    raise _refusal(folder, name)
+
+    def check_aspects(self, folder: Folder, aspects: Json) -> None:
+        """The part of `check` that runs nothing."""
+        traces_alike = folder.contents["releases"] == self._releases
+        for name, new in aspects.items():
+            old = folder.contents["identity"].get(name, {})
+            if old.get("value") != new.get("value"):
+                shown = f" ({old.get('value')}, not {new['value']})"
+                raise _refusal(folder, name, shown if len(shown) < 40 else "")
+            if traces_alike and old.get("code") != new.get("code"):
+                raise _refusal(folder, name)
 
 
-def inputs_of(starts: Starts, numbers: np.ndarray) -> np.ndarray | None:
-    """A checksum for each trial of what the user gave it alone, so that more can be added."""
-    tables = [*starts.own_rows(numbers), *([starts.weights(numbers)] if starts.are_given else [])]
-    if not tables:
-        return None
-    rows = zip(*tables, strict=True)
-    return np.array(
-        [zlib.crc32(b"".join(map(np.ndarray.tobytes, map(np.asarray, row)))) for row in rows],
-        np.uint32,
-    )
-
-
-def check_same(stored: Json, wanted: Json, where: Any) -> None:
-    """Refuse a store of other trials, naming the first aspect in which they differ."""
-    if stored["kind"] != wanted["kind"]:
-        raise StoreError(f"The store at {where} holds {stored['kind']}, not {wanted['kind']}.")
-    traces_alike = stored["releases"] == wanted["releases"]
-    for name, new in wanted["identity"].items():
-        old = stored["identity"][name]
-        if old.get("value") != new.get("value"):
-            shown = f" ({old['value']}, not {new['value']})"
-            raise refusal(where, name, shown if len(shown) < 60 else "")
-        if (traces_alike and old.get("code") != new.get("code")) or not _agree(old, new):
-            raise refusal(where, name)
-
-
-def refusal(where: Any, name: str, detail: str = "") -> StoreError:
-    """The error for a store that differs in this aspect."""
+def _refusal(folder: Folder, name: str, detail: str = "") -> StoreError:
     return StoreError(
-        f"The store at {where} holds other trials: it differs in its {name}{detail}. It is "
-        "unchanged. Make the call that made it, or give another `store`."
+        f"The store at {folder.path} holds other trials: it differs in its "
+        f"{_IN_WORDS.get(name, name)}{detail}. It is unchanged. Make the call that made it, or "
+        "give another `store`."
     )
 
 
-def _probe(numbers: Any, rtol: float, scales: Any = None) -> Json | None:
-    """Other machines round differently, so each number has a tolerance. JSON has no NaN."""
-    if numbers is None:
-        return None
-    numbers = np.asarray(numbers, float)
-    tolerances = rtol * (np.abs(numbers) + (0 if scales is None else 1e-3 * np.abs(scales)))
-    return {"numbers": list(map(str, numbers)), "tolerances": list(map(str, tolerances))}
+def _columns(batch: Batch) -> Json:
+    columns = {}
+    for name, row in zip(*map(jax.tree.leaves, (batch.names, batch.row)), strict=True):
+        if getattr(row.dtype, "isbuiltin", 0) != 1:
+            raise TypeError(f"NumPy cannot store `{name}`, which is {row.dtype}. Cast it.")
+        columns[name] = {"dtype": str(row.dtype), "shape": list(row.shape)}
+    return columns
+
+
+def _probe(batch: Batch, as_among: int) -> Json:
+    """The first trials at their starts and after a few steps. Other machines round differently."""
+    first = np.arange(min(_PROBED_TRIALS, batch.starts.count, as_among))
+    at_start, later = (batch.probe(first, evals, as_among) for evals in (1, _PROBED_EVALS))
+
+    def sizes(*fields: str) -> np.ndarray:
+        names = jax.tree.leaves([batch.names[field] for field in fields])
+        return np.array(
+            [np.abs(at_start[name] * 1.0).reshape(len(first), -1).sum(1) for name in names]
+        ).T
+
+    def within(numbers: np.ndarray, rtol: float, least: Any = 0) -> Json:
+        parts = {"numbers": numbers, "tolerances": rtol * (np.abs(numbers) + least)}
+        return {key: [*map(str, part.ravel())] for key, part in parts.items()}  # JSON has no NaN
+
+    return {
+        "starts": within(sizes("params").sum(axis=1), 1e-5),
+        "loss": within(sizes("value", "validation", "aux"), 1e-4),
+        "method": within(later["value"], 1e-2, 1e-3 * np.abs(at_start["value"])),
+    }
 
 
 def _agree(old: Json, new: Json) -> bool:
-    if not old.get("probe") or not new.get("probe"):
-        return old.get("probe") == new.get("probe")
-    triples = zip(old["probe"]["numbers"], *new["probe"].values(), strict=False)
+    triples = zip(old["numbers"], new["numbers"], old["tolerances"], strict=False)
     return all(a == b or abs(float(a) - float(b)) <= float(within) for a, b, within in triples)
 
 
@@ -127,21 +175,15 @@ def _digest_of_data(tree: Any) -> str:
     """Of the numbers as JAX sees them, in whatever container they came."""
     hasher = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
-        if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            leaf = jax.random.key_data(leaf)
-        array = np.asarray(leaf if hasattr(leaf, "__array__") or np.isscalar(leaf) else "")
-        if array.dtype.kind in "iufc":
-            array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
-        hasher.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        if not is_data(leaf):
+            hasher.update(digest(leaf).encode())
+            continue
+        array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+        if isinstance(array, np.ndarray):
+            array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+        hasher.update(f"{array.dtype}{array.shape}".encode() + contents_of(array))
     return hasher.hexdigest()
 
 
 def _digest_of_code(*programs: Program | None) -> str:
     return digest([p and (p.code.fingerprint, _digest_of_data(p.data)) for p in programs])
-
-
-def _describe(part: Any) -> str:
-    """A rule's classes and settings. Of other people's functions, nothing can be said."""
-    if isinstance(part, tuple):
-        return f"{type(part).__name__}({', '.join(map(_describe, part))})"
-    return "..." if callable(part) or not (part is None or np.isscalar(part)) else str(part)

@@ -112,7 +112,10 @@ class Trials(Result):
         return self._about.aim
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each trial, with its status, loss and counts, and any scalars in `aux`."""
+        """A row for each trial, with its status, loss and counts, and any scalars in `aux`.
+
+        With no goal, `success` says that it converged, and `found_best` that it ended at the best.
+        """
         import pandas as pd
 
         from nmjax.analysis.summary import ENDINGS
@@ -123,6 +126,8 @@ class Trials(Result):
             if leaf.ndim == 1
         }
         status = pd.Categorical.from_codes(scalars.pop("status_code") - 1, pd.Index(ENDINGS))
+        if self._about is not None and len(self) and (scoring := self._scoring()).best is not None:
+            scalars["found_best"] = scoring.success[""]
         return pd.DataFrame({"status": status} | scalars).rename_axis("trial")
 
     def summary(self, tolerance: float | None = None) -> "pd.Series[float]":
@@ -150,7 +155,7 @@ class Trials(Result):
         from nmjax.analysis.scoring import minima
 
         (ends,) = minima({"": self}, self._scoring(tolerance))[1].values()
-        groups = pd.Series(self.value)[ends >= 0].groupby(ends[ends >= 0])
+        groups = pd.Series(self.value, dtype=float)[ends >= 0].groupby(ends[ends >= 0])
         frame = groups.agg(value="min", count="size", trial="idxmin")
         return frame.assign(share=frame["count"] / len(self))[["value", "count", "share", "trial"]]
 

@@ -10,7 +10,7 @@ from nmjax.space import PyTree
 from nmjax.trials.batch import Batch
 from nmjax.trials.result import Trials
 from nmjax.trials.starts import prepare_starts
-from nmjax.trials.stored import Place, StoredBatch, contents_of
+from nmjax.trials.stored import Place, StoredBatch
 
 
 def run_trials(
@@ -46,4 +46,8 @@ def run_trials(
     place = None if store is None else Place.of(store)
     prepared = prepare_starts(problem, trials, seed, starts)
     batch = Batch(problem, rule_or_default(method), prepared, history, keep_params)
-    return (batch if place is None else StoredBatch(batch, place.open(contents_of(batch)))).run()
+    if place is None:
+        return batch.run()
+    stored = StoredBatch(batch, place)
+    stored.open()
+    return stored.run()

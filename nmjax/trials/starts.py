@@ -31,7 +31,8 @@ class Starts(NamedTuple):
     """Also for any further starts that a method draws."""
     weights: Callable[[np.ndarray], np.ndarray]
     """The flat weights of the trials of these numbers."""
-    are_given: bool
+    given: list[np.ndarray]
+    """The leaves of the user's starts, if there are any."""
     own: Own
     init: Program | None
 
@@ -39,6 +40,10 @@ class Starts(NamedTuple):
         """Prepare to draw, under this thread's settings of JAX, which then hold for every other."""
         if isinstance(self.weights, _Drawer):
             _ = self.weights.compiled
+
+    def given_rows(self, numbers: np.ndarray) -> list[np.ndarray]:
+        """These trials' rows of `given`."""
+        return [leaf[numbers].astype(self.space.dtype) for leaf in self.given]
 
     def own_rows(self, numbers: np.ndarray) -> Own:
         """These trials' rows of the `per_trial` arguments."""
@@ -101,8 +106,9 @@ def prepare_starts(problem: Problem, trials: int | None, seed: int, starts: PyTr
         weights = _Drawer(problem.init, init, space, bounds, seed)  # type: ignore[arg-type]
     else:
         weights = _given(starts, space, bounds)
+    given = [np.asarray(leaf) for leaf in jax.tree.leaves(starts)]
     count = next(iter(counts.values()), DEFAULT_TRIALS)
-    return Starts(space, count, seed, weights, starts is not None, own, init)
+    return Starts(space, count, seed, weights, given, own, init)
 
 
 def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:

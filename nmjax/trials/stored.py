@@ -1,37 +1,27 @@
-"""Saves trials as they end, resumes them, and reads them back."""
+"""Saves trials as they end, and resumes them."""
 
 import os
 import time
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from nmjax.analysis.scoring import Aim
-from nmjax.methods.trajectories.roots import Roots
-from nmjax.methods.trajectories.snyman_fatti import Confidence
-from nmjax.solve.history import History
-from nmjax.space import PyTree
-from nmjax.storage import trees
 from nmjax.storage.folder import Folder, Json, StoreError
 from nmjax.trials import identity
 from nmjax.trials.batch import Batch
+from nmjax.trials.identity import INPUTS, Identity
 from nmjax.trials.result import Trials
-from nmjax.trials.table import NUMBER, Table
+from nmjax.trials.table import Table
 
-TRIALS = "one method's trials"
-_INPUTS = "inputs_crc32"
-_NAMED_TUPLES = {cls.__name__: cls for cls in (History, Roots, Confidence)}
+_KINDS = {"trials": "one method's trials", "study": "a study", "studies": "several studies"}
 
 
 class Place(NamedTuple):
-    """Where a store is to be, and how a study lists it."""
+    """Where a store is, or is to be, and the label that it has within a larger one."""
 
     path: Path
     label: str = ""
-    position: int = 0
 
     @classmethod
     def of(cls, store: Any) -> "Place":
@@ -40,53 +30,58 @@ class Place(NamedTuple):
             raise TypeError(f"`store` must be the path of a folder, not {store!r}.")
         return cls(Path(store).expanduser().absolute())
 
-    def open(self, contents: Json) -> Folder:
-        """The store there, if it is one of these contents, or else a new one."""
-        contents = contents | {"releases": identity.releases(), "label": self.label}
-        folder = Folder.at(self.path, contents | {"position": self.position})
-        identity.check_same(folder.contents, contents, self.path)
+    def member(self, label: str) -> "Place":
+        """Of one method in a study's store, or of one study among several."""
+        return Place(Folder.member_path(self.path, label), label)
+
+    def existing(self, kind: str) -> Folder | None:
+        """The store that is there, which must be of this kind."""
+        if not Folder.exists(self.path):
+            return None
+        folder = Folder(self.path)
+        if (found := folder.contents["kind"]) != kind:
+            raise StoreError(f"The store at {self.path} holds {_KINDS[found]}, not {_KINDS[kind]}.")
+        return folder
+
+    def made(self, kind: str, contents: Json, parent: Folder | None = None) -> Folder:
+        """The store there. It may have other contents, as when another writer came first."""
+        position = 0 if parent is None else len(parent.members())
+        header = {"kind": kind, "label": self.label, "position": position}
+        Folder.make(self.path, header | {"releases": identity.releases()} | contents)
+        if parent is not None:
+            parent.mark("members", len(parent.members()))
+        folder = self.existing(kind)
+        assert folder is not None
         return folder
 
 
-def member_of(folder: Folder, label: str) -> Place:
-    """The place of one method in a study's store, or of one study in a set's."""
-    return Place(folder.member_path(label), label, len(folder.members()))
-
-
-def contents_of(batch: Batch) -> Json:
-    """The manifest of a store of these trials."""
-    return {
-        "kind": TRIALS,
-        "aim": batch.aim._asdict(),
-        "fields": {field: trees.to_json(names) for field, names in batch.names.items()},
-        "identity": identity.identity_of(batch),
-    }
-
-
 class StoredBatch:
-    """Read and checked when it is made, so that a refusal comes before anything is written."""
+    """A batch and its store. Making one reads and checks the store, and writes nothing."""
 
-    def __init__(self, batch: Batch, folder: Folder) -> None:
-        self._batch, self._folder = batch, folder
+    def __init__(self, batch: Batch, place: Place) -> None:
+        self.identity = Identity(batch)
+        self._batch, self._place, self._folder = batch, place, place.existing("trials")
         self._table = Table(batch.starts.count, batch.keep_params)
-        for part in folder.parts():
-            if _INPUTS in part:
-                is_wanted, stored = part[NUMBER] < batch.starts.count, part.pop(_INPUTS)
-                given = identity.inputs_of(batch.starts, part[NUMBER][is_wanted])
-                if np.any(given != stored[is_wanted]):
-                    raise identity.refusal(folder.path, "per-trial data or given starts")
-            self._table.add(part)
-        self._is_saved = self._table.is_done.copy()
-        self._began = self._saved_at = time.monotonic()
+        if self._folder is not None:
+            self._read(self._folder)
+
+    def open(self, parent: Folder | None = None) -> None:
+        """Make the store if there is none, and note how many trials are asked of it."""
+        if self._folder is None:
+            self._folder = self._place.made("trials", self.identity.contents(), parent)
+            self._read(self._folder)
+        if not self._table.is_done.all():
+            self._folder.mark("asked", self._batch.starts.count)
 
     def run(self, label: str = "") -> Trials:
-        """Run the trials that the store lacks."""
+        """Run the trials that the store lacks. It must be open."""
+        assert self._folder is not None
+        self._is_saved = self._table.is_done.copy()
         if not self._is_saved.all():
             self._batch.make_repeatable()
         self._began = self._saved_at = time.monotonic()
-        self._folder.mark("asked", self._batch.starts.count)
         trials = self._batch.run(label, self._table, self)
-        self._folder.mark("finished", len(trials))
+        self._folder.mark("finished", max(len(trials), self._folder.marked("finished")))
         return trials
 
     def tick(self) -> None:
@@ -97,49 +92,14 @@ class StoredBatch:
 
     def save(self) -> None:
         """Write the trials that have ended since the last time."""
+        assert self._folder is not None
         numbers = np.flatnonzero(self._table.is_done & ~self._is_saved)
         if len(numbers):
-            inputs = identity.inputs_of(self._batch.starts, numbers)
-            extra = {} if inputs is None else {_INPUTS: inputs}
-            self._folder.add_part(self._table.part(numbers) | extra)
+            self._folder.add_part(self._table.part(numbers) | self.identity.inputs(numbers))
             self._is_saved[numbers], self._saved_at = True, time.monotonic()
 
-
-def load_trials(folder: Folder, like: PyTree) -> Trials | None:
-    """The trials before the first that has yet to end, or None if there are none.
-
-    Those after it ended sooner than others, and would make the method look quicker than it is.
-    """
-    contents, finished, asked = folder.contents, folder.marked("finished"), folder.marked("asked")
-    # Counted from the parts as well, in case only the marks were lost.
-    count = max([asked, *(int(part[NUMBER].max()) + 1 for part in folder.parts())])
-    table = Table(max(count, 1), contents["identity"]["keep_params"]["value"])
-    for part in folder.parts():
-        part.pop(_INPUTS, None)
-        table.add(part)
-    whole = int(np.argmin(np.append(table.is_done, False)))
-    if whole < finished:
-        raise StoreError(
-            f"The store at {folder.path} is damaged: a file is missing, with trial {whole:,} of "
-            "those that had finished. The call that made the store will run them again."
-        )
-    if whole < count:
-        warnings.warn(
-            f"The run at {folder.path} is unfinished, so only the first {whole:,} of its "
-            f"{count:,} trials are loaded. The call that made it will resume.",
-            stacklevel=5,
-        )
-    if not whole:
-        return None
-    names = {k: trees.from_json(node, _NAMED_TUPLES) for k, node in contents["fields"].items()}
-    if like is not None:
-        names["params"] = _named_like(like, contents)
-    return Trials.of(names, *table.first(whole), Aim(**contents["aim"]), None)
-
-
-def _named_like(like: PyTree, contents: Json) -> PyTree:
-    stored = list(trees.names_in_order(contents["fields"]["params"]))
-    names = trees.names_of({"params": like})["params"]
-    if jax.tree.leaves(names) != stored:
-        raise ValueError(f"`like` must have the leaves {stored}, not {jax.tree.leaves(names)}.")
-    return names
+    def _read(self, folder: Folder) -> None:
+        self.identity.check(folder)
+        for part in folder.parts():
+            part.pop(INPUTS, None)
+            self._table.add(part)

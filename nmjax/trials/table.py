@@ -51,10 +51,14 @@ class Table:
 
     def first(self, count: int) -> tuple[Columns, Columns]:
         """The first trials' columns, not copied, and the params of the best if only it has any."""
-        best = {}
-        if self._leaders and count:
-            best = _rows(self._leaders, np.searchsorted(self._leaders[NUMBER_OF_PARAMS], count) - 1)
-        return _trimmed(_rows(self._columns, slice(count))), best
+        columns, best = _rows(self._columns, slice(count)), {}
+        if self._leaders:
+            # The best is a leader, unless one that beat it was lost and then ran differently.
+            (rows,) = np.nonzero(
+                self._leaders[NUMBER_OF_PARAMS] == ranking.from_best_to_worst(columns)[0]
+            )
+            best = _rows(self._leaders, rows[0]) if len(rows) else {}
+        return _trimmed(columns), best
 
     def _are_new(self, numbers: np.ndarray) -> np.ndarray:
         return (numbers < len(self.is_done)) & ~self.is_done.take(numbers, mode="clip")

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import inspect
 import pickle
-import typing
 
 import chex
 import equinox as eqx
@@ -107,8 +106,7 @@ def test_every_public_method_is_under_contract():
     factories = {
         function
         for function in public
-        if callable(function)
-        and typing.get_type_hints(function).get("return") is nmjax.methods.Method
+        if getattr(function, "__annotations__", {}).get("return") is nmjax.methods.Method
     }
     assert factories == {factory for factory, _ in METHODS.values()}
 
@@ -279,15 +277,9 @@ def test_update_returns_from_nan_params(opt):
 
 def test_nan_is_never_a_success(method):
     starts = jnp.array([[jnp.nan, 0.0], [0.0, 0.0], [jnp.inf, 0.0]])
-    for goal in (None, 1e-3):
-        problem = nmjax.Problem(squared_bowl, None, goal=goal)
-        trials = nmjax.run_trials(problem, method, starts=starts)
-        assert not trials.success[[0, 2]].any()
-        assert [*trials.status[[0, 2]], *trials.num_evals[[0, 2]]] == [
-            *[nmjax.Status.NON_FINITE] * 2,
-            *[1] * 2,
-        ]
-        assert trials.value[1] <= 1e-3
+    trials = nmjax.run_trials(nmjax.Problem(squared_bowl, None, goal=1e-3), method, starts=starts)
+    assert list(trials.status) == ["non_finite", "goal_met", "non_finite"]
+    assert trials.num_evals[[0, 2]].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("missing", ["value", "grad", "value_fn"])

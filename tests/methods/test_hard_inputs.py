@@ -70,6 +70,11 @@ def test_each_run_ends_with_a_status_that_is_true(name):
         trials = nmjax.run_trials(problem, EVERY[name], starts=STARTS)
         check_truthful(trials, budget)
     assert trials.success[2]
+    spoilt = nmjax.run_trials(
+        problem, EVERY[name], starts=np.r_[[[np.nan, 0]], [[np.inf, 0]], STARTS[2:]]
+    )
+    assert [*spoilt.status[:2], *spoilt.num_evals[:2]] == ["non_finite", "non_finite", 1, 1]
+    np.testing.assert_array_equal(spoilt.params[2:], trials.params[2:])
     if name in SEARCHED:  # a step out of the domain is taken back
         assert trials.value[0] < 2501
     if name in ("default", "bfgs", "lbfgs", "nmbbp", "conjugate_gradient", "scg"):

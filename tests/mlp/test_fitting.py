@@ -35,7 +35,7 @@ def test_a_weighted_linear_fit_with_decay_is_ridge_regression(method):
 
 
 def test_with_labels_it_is_logistic_regression():
-    problem = nmjax.mlp_problem(X, LABELS, (), sample_weight=WEIGHTS, weight_decay=0.01)
+    problem = nmjax.mlp_problem(X, LABELS, (), sample_weight=1e-50 * WEIGHTS, weight_decay=0.01)
     model = LogisticRegression(C=0.5 / (0.01 * WEIGHTS.sum()), tol=1e-9)
     expected = model.fit(standardised(WEIGHTS), LABELS, WEIGHTS).predict_proba(
         standardised(WEIGHTS)
@@ -107,6 +107,27 @@ def test_strings_and_categories_are_always_labels(labels, loss):
     assert problem.score(trials.best.params, np.c_[Y, Y], labels).error_rate == 0
 
 
+def test_an_ensemble_leaves_out_trials_that_diverged():
+    problem = nmjax.mlp_problem(X, Y, max_evals=200)
+    trials = nmjax.run_trials(problem, nmjax.bp(0.45))
+    is_sound = trials.status != "non_finite"
+    assert 0 < is_sound.sum() < 100
+    expected = problem.predict(trials[is_sound].params, X).mean(axis=0)
+    np.testing.assert_allclose(problem.ensemble(trials, X).prediction, expected)
+    with pytest.raises(ValueError, match="no ensemble"):
+        problem.ensemble(trials[~is_sound], X)
+
+
+@pytest.mark.parametrize("columns", [["a"], ["c", "a"]])
+def test_a_series_is_a_row_or_a_column_by_its_names(columns):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    problem = nmjax.mlp_problem(frame[columns], Y)
+    params = problem.init(jax.random.key(0))
+    assert problem.predict(params, frame.iloc[7]) == problem.predict(params, frame[7:8])
+    with pytest.raises(ValueError, match="lacks the columns"):
+        problem.predict(params, frame["b"])
+
+
 def test_float64_params_keep_their_precision_outside_x64():
     with jax.enable_x64():
         problem = nmjax.mlp_problem(X, X @ [1e-3, 1, 1e3], ())
@@ -122,6 +143,8 @@ def test_float64_params_keep_their_precision_outside_x64():
         ("sample_weight", -WEIGHTS),
         ("sample_weight", 0 * WEIGHTS),
         ("sample_weight", np.ones((60, 60))),
+        ("x", pd.DataFrame({"code": pd.Categorical(["010", "2"] * 30)})),
+        ("x", pd.DataFrame({"n": pd.array([1, None] * 30), "flag": True})),
         ("weight_decay", -1),
         ("validation", 1.5),
         ("validation", 0.001),
@@ -132,4 +155,4 @@ def test_float64_params_keep_their_precision_outside_x64():
 )
 def test_bad_input_is_named(name, value):
     with pytest.raises((TypeError, ValueError), match=f"`{name}"):
-        nmjax.mlp_problem(X, Y, **{name: value})
+        nmjax.mlp_problem(**{"x": X, "y": Y, name: value})

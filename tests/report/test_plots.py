@@ -38,6 +38,14 @@ def test_draws_on_the_axes_given_and_labels_stay_text(study, ax, kind):
     np.testing.assert_allclose(y, expected[kind]())
 
 
+@pytest.mark.parametrize("kind", ["convergence", "waterfall"])
+def test_trials_that_cannot_be_drawn_are_named(kind, ax):
+    starts = nmjax.draw_starts(CAMEL, 51)
+    starts[:17] = np.nan
+    nmjax.run_trials(CAMEL, nmjax.nmbbp(horizon=3), starts=starts, history=True).plot(kind, ax=ax)
+    assert ax.get_legend().get_texts()[0].get_text() == "(17 not finite)"
+
+
 def test_one_run(study, ax):
     run = study[LABELS[0]].best
     loss, step, horizon = nmjax.plot_run(run, ax=ax).axes

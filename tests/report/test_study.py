@@ -112,6 +112,16 @@ def test_with_no_goal_converging_is_not_winning(scale, offset):
     assert len(trials.minima(tolerance=1.0 * scale)) == 2
 
 
+def test_far_starts_do_not_blur_the_minima():
+    """Each weight ends in one of two wells, of -0.3054 and 0.2941."""
+    problem = nmjax.Problem(
+        lambda w: ((w**2 - 1) ** 2 + 0.3 * w).sum(), lambda key: 100 * jax.random.normal(key, (2,))
+    )
+    trials = nmjax.run_trials(problem)
+    np.testing.assert_allclose(trials.minima().value, [-0.6109, -0.0113, 0.5883], atol=1e-4)
+    np.testing.assert_array_equal(trials.to_frame().found_best, trials.value < -0.6)
+
+
 def test_a_minimum_of_zero_is_one_minimum():
     problem = nmjax.Problem(rosenbrock, lambda key: jax.random.normal(key, (2,)))
     assert nmjax.run_trials(problem).minima().share.tolist() == [1]

@@ -39,7 +39,7 @@ def test_a_run_goes_back_to_its_lowest_validation_unless_it_met_the_goal(
 
 
 def test_a_validation_that_is_never_finite_is_no_success():
-    assert solve(np.nan).status == "non_finite"
+    assert solve(np.nan).status == solve(np.nan, patience=500).status == "non_finite"
 
 
 def test_the_best_trial_and_the_winner_go_by_validation():

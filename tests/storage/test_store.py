@@ -34,7 +34,9 @@ def fill_the_disk_after(parts, monkeypatch):
     """Save after every call of the engine, of which there are many."""
     monkeypatch.setattr(host, "_SECONDS_PER_CALL", 1e-9)
     monkeypatch.setattr(stored.StoredBatch, "tick", stored.StoredBatch.save)
-    writes = iter(range(parts + 2))  # the manifest and a mark come first
+    writes = iter(
+        range(2 * (parts + 2))
+    )  # of a file and its folder; a manifest and a mark come first
 
     def fsync(_):
         if next(writes, None) is None:
@@ -50,7 +52,7 @@ def test_a_store_changes_no_bit_and_more_trials_extend_it(tmp_path):
     chex.assert_trees_all_equal(run(tmp_path, trials=70), expected[:70])
     assert files_of(tmp_path) == before
     chex.assert_trees_all_equal(run(tmp_path, trials=500), nmjax.load(tmp_path), expected)
-    assert before.items() < files_of(tmp_path).items()
+    assert {item for item in before.items() if item[1]} < files_of(tmp_path).items()
     assert nmjax.load(tmp_path).summary().success == expected.success.mean()
 
 
@@ -91,7 +93,7 @@ def test_an_unfinished_store_gives_its_first_trials_and_not_its_quickest(tmp_pat
         fill_the_disk_after(100, patch)
         with pytest.raises(OSError, match="No space"):
             run(tmp_path, trials=2000)
-    with pytest.warns(UserWarning, match="of its 2,000 trials"):
+    with pytest.warns(UserWarning, match="of 2,000 trials"):
         first = nmjax.load(tmp_path)
     chex.assert_trees_all_equal(first, run(None, trials=2000)[: len(first)])
 
@@ -204,8 +206,75 @@ def test_studies_are_stored_and_methods_can_be_added(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["s"]
     with pytest.raises(nmjax.StoreError, match="seed"):
         nmjax.compare({"p": PARITY}, {"new": METHOD}, seed=1, store=tmp_path / "s")
-    with pytest.raises(nmjax.StoreError, match="holds studies"):
+    with pytest.raises(nmjax.StoreError, match="holds several studies"):
         run(tmp_path / "s")
+
+
+def target_problem(targets, key="error", dtype=np.float32):
+    def loss(w, target, _):
+        return (w - target) ** 2, {key: (w - target).astype(dtype)}
+
+    return nmjax.Problem(
+        loss, jax.random.normal, (nmjax.per_trial(targets), np.float32), has_aux=True
+    )
+
+
+def test_results_of_other_names_or_of_dtypes_that_numpy_lacks_are_refused(tmp_path):
+    run(tmp_path, target_problem([1.0, 2]), trials=None)
+    with pytest.raises(nmjax.StoreError, match="names or shapes"):
+        run(tmp_path, target_problem([1.0, 2, 3], key="miss"), trials=None)
+    with pytest.raises(TypeError, match=r"`aux\.error`, which is bfloat16"):
+        run(tmp_path / "new", target_problem([1.0], dtype=jnp.bfloat16), trials=None)
+
+
+def test_a_study_is_checked_whole_before_anything_is_written(tmp_path):
+    nmjax.compare(target_problem([1.0, 2, 3, 4]), {"A": METHOD}, store=tmp_path)
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures/a.png").write_text("mine")
+    before = files_of(tmp_path)
+    with pytest.raises(nmjax.StoreError, match="per-trial data"):
+        nmjax.compare(target_problem([1.0, 2, 3, 40]), {"B": METHOD}, store=tmp_path)
+    methods = {"B": METHOD, "A": nmjax.nmbbp(horizon=1)}
+    with pytest.raises(nmjax.StoreError, match="method"):
+        nmjax.compare(target_problem([1.0, 2, 3, 4]), methods, store=tmp_path)
+    assert files_of(tmp_path) == before
+    assert list(nmjax.load(tmp_path)) == ["A"]
+
+
+def test_a_study_that_lacks_a_method_says_so(tmp_path, monkeypatch):
+    methods, run_stored = {"A": METHOD, "B": METHOD}, stored.StoredBatch.run
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            stored.StoredBatch,
+            "run",
+            lambda self, label: run_stored(self) if label == "A" else 1 / 0,
+        )
+        with pytest.raises(ZeroDivisionError):
+            nmjax.compare(PARITY, methods, store=tmp_path)
+    with pytest.warns(UserWarning, match="the first 0 of 100"):
+        assert list(nmjax.load(tmp_path)) == ["A"]
+    shutil.rmtree(next(tmp_path.glob("B.*")))
+    with pytest.raises(nmjax.StoreError, match="1 of its 2 folders"):
+        nmjax.load(tmp_path)
+
+
+def test_a_sweep_can_be_extended(tmp_path):
+    for horizons in [1], [1, 20]:
+        nmjax.sweep(PARITY, nmjax.nmbbp, horizon=horizons, store=tmp_path)
+    assert list(nmjax.load(tmp_path)) == ["horizon=1", "horizon=20"]
+
+
+def test_a_change_behind_a_callback_is_refused(tmp_path):
+    scale = np.ones((), np.float32)
+
+    def loss(w):
+        return w**2 * jax.pure_callback(scale.copy, jax.ShapeDtypeStruct((), np.float32))
+
+    for trials in 2, 3:
+        run(tmp_path, nmjax.Problem(loss, jax.random.normal), trials=trials)
+    scale += 0.01
+    with pytest.raises(nmjax.StoreError, match="differs in its loss"):
+        run(tmp_path, nmjax.Problem(loss, jax.random.normal), trials=3)
 
 
 def test_any_pytree_comes_back_in_its_precision(tmp_path):
@@ -219,7 +288,7 @@ def test_any_pytree_comes_back_in_its_precision(tmp_path):
         return optax.tree.norm(optax.tree.add(params, optax.tree.ones_like(params)), squared=True)
 
     with jax.enable_x64():
-        trials = run(tmp_path, nmjax.Problem(loss, init, max_evals=3), trials=4)
+        trials = run(tmp_path, nmjax.Problem(loss, init, max_evals=3), trials=4, history="params")
     plain = nmjax.load(tmp_path).params
     assert plain["a"]["b"].left["weight"].dtype == np.float64
     assert plain["c"][3][0].shape == (4, 0)
@@ -230,13 +299,12 @@ def test_any_pytree_comes_back_in_its_precision(tmp_path):
 FIRST = Path(__file__).parent / "version_1"
 
 
-def test_a_store_of_version_1_opens_whole():
-    """Never make these files again. `expected.json` holds what the run returned."""
-    study, expected = nmjax.load(FIRST / "store"), json.loads((FIRST / "expected.json").read_text())
-    assert list(study) == list(expected)
-    for label, leaves in expected.items():
-        found = {jax.tree_util.keystr(k): x for k, x in jax.tree.leaves_with_path(study[label])}
-        for name, values in leaves.items():
-            np.testing.assert_array_equal(found[name], np.array(values, found[name].dtype))
-    assert study["Snyman-Fatti"].best.info.num_starts > 0
-    assert "8 trials for each method" in str(study)
+@pytest.mark.parametrize("name", ["study", "lean"])
+def test_a_store_of_version_1_opens_whole(name):
+    """Never make these files again. The JSON holds what the run returned."""
+    loaded = nmjax.load(FIRST / name)
+    tree = dict(loaded) if name == "study" else {"all": loaded, "best": loaded.best}
+    found = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+    for path, (dtype, values) in json.loads((FIRST / f"{name}.json").read_text()).items():
+        np.testing.assert_array_equal(found[path], np.array(values, dtype), strict=True)
+    assert "6 trials" in str(loaded)

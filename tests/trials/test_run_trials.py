@@ -2,6 +2,7 @@ import dataclasses
 import functools
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import chex
 import jax
@@ -11,7 +12,7 @@ import optax
 import pytest
 
 import nmjax
-from nmjax.trials import batch, engine, host
+from nmjax.trials import engine, host, progress
 from nmjax.trials.layout import Layout
 from nmjax.trials.plan import Plan, make_plan
 from nmjax.trials.workload import Workload
@@ -154,7 +155,11 @@ def test_idle_lanes_stay_inside_the_domain():
 
 
 def test_batched_linear_algebra_gets_one_thread_since_two_can_deadlock(monkeypatch):
-    monkeypatch.delattr(host, "ThreadPoolExecutor")
+    def one_thread_only(threads):
+        assert threads == 1
+        return ThreadPoolExecutor(threads)
+
+    monkeypatch.setattr(host, "ThreadPoolExecutor", one_thread_only)
 
     def loss(w):
         return jnp.sum((jnp.linalg.cholesky(w @ w.T + jnp.eye(40)) - 2 * jnp.eye(40)) ** 2)
@@ -217,7 +222,7 @@ def test_what_cannot_fit_is_refused_at_once(weights, options, message, compiles_
 def test_progress_shows_only_on_a_long_run_in_a_terminal(
     is_terminal, delay, shows, capsys, monkeypatch
 ):
-    monkeypatch.setattr(batch, "_SECONDS_BEFORE_PROGRESS", delay)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_IT_SHOWS", delay)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     nmjax.run_trials(PARITY, trials=200)

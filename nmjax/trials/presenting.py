@@ -1,0 +1,46 @@
+"""From the outcomes in a pool to users' results, a row for each trial."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from nmjax.solve.result import Result, result_of
+from nmjax.solve.task import Task
+from nmjax.space import PyTree
+from nmjax.staging import Program
+from nmjax.trials.engine import Design
+from nmjax.trials.host import Finished, padded
+
+
+def presenter(task: Task, design: Design, program: Program) -> Callable[[Finished], Result]:
+    """`program` is `result_of`, staged. NumPy can do its work unless there are bounds or `aux`."""
+    if task.bounds is None and task.aux is None:
+        return lambda finished: result_of(task, finished.outcome, ())
+    # As wide as a pool, which is known to fit. A product's rounding can depend on the row, and
+    # which row a trial gets here depends on timing, so a CPU takes the loss one trial at a time.
+    width, run = design.plan.lanes, design.programs.start.output
+    is_in_turn = task.aux is not None and design.plan.layout.is_cpu
+    shapes = jax.tree.map(
+        lambda row: jax.ShapeDtypeStruct((width, *row.shape), row.dtype), (run.outcome, run.own)
+    )
+    compiled = _map_rows.lower(is_in_turn, program, shapes).compile()
+
+    def present(finished: Finished) -> Result:
+        size = len(finished.numbers)
+        length = width * math.ceil(size / width)
+        rows = jax.tree.map(functools.partial(padded, length), (finished.outcome, finished.own))
+        chunks = [
+            compiled(program, jax.tree.map(lambda leaf, i=i: leaf[i : i + width], rows))
+            for i in range(0, size, width)
+        ]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *chunks)
+
+    return present
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _map_rows(is_in_turn: bool, program: Program, rows: tuple[PyTree, ...]) -> PyTree:
+    return jax.lax.map(lambda row: program(*row), rows) if is_in_turn else jax.vmap(program)(*rows)
