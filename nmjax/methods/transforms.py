@@ -21,6 +21,7 @@ from nmjax.methods.protocol import (
     Verdict,
     choose,
     nan_unless_finite,
+    rarely,
     with_dtype,
 )
 from nmjax.space import PyTree, Space, space_of
@@ -210,12 +211,17 @@ def _run_search(
         _Attempt(begun, line, value, grad if keeps_grad else None, jnp.int32(0), no, no),
     )
     step = jnp.where(last.accepted, last.line.step, 0)
-    new_grad = choose(last.accepted, last.seen_grad, grad) if keeps_grad else None
-    if finish is not None:
-        _, new_grad = finish(weights + step)
+    # What is stored is evaluated afresh if the search failed. The cause may be that `value` came
+    # from the state and the loss has since changed, and then no step would ever pass.
+    new_value, new_grad = jnp.where(last.accepted, last.seen_value, value), None
+    if keeps_grad:
+        found = new_value, last.seen_grad
+        new_value, new_grad = rarely(~last.accepted, lambda: evaluate(weights), found)
+    elif finish is not None:
+        new_value, new_grad = finish(weights + step)
     return space.unravel(step), ScaleBySearchState(
         step_size=jnp.where(last.accepted, last.line.step_size, 0),
-        value=jnp.where(last.accepted, last.seen_value, value),
+        value=new_value,
         grad=None if new_grad is None else space.unravel(new_grad),
         info=search_info(search, last.tries, last.accepted),
         previous=choose(is_sound, Previous(weights, grad, jnp.bool_(True)), state.previous),

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import nmjax
 from nmjax.methods.protocol import without_restarts
@@ -334,6 +333,7 @@ class TestModelsTrain:
 
     @pytest.mark.parametrize("variant", ["plain"])
     def test_flax_nnx(self, opt, variant):
+        nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it can lag behind JAX
         rngs = nnx.Rngs(0)
         model = nnx.Sequential(nnx.Linear(1, 8, rngs=rngs), jnp.tanh, nnx.Linear(8, 1, rngs=rngs))
         kernel = np.array(model.layers[0].kernel[...])

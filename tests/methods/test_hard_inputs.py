@@ -167,3 +167,24 @@ def test_leaves_that_cannot_be_trained_are_named_by_each_driver(dtype):
     for call in calls:
         with pytest.raises(TypeError, match=rf"\['odd'\]` is {np.dtype(dtype)}"):
             call()
+
+
+@pytest.mark.parametrize("make", [nmjax.default, nmjax.nmbbp, nmjax.conjugate_gradient])
+def test_a_stored_value_of_an_earlier_loss_does_not_stall_a_loop(make):
+    opt = make(store_grad=True)
+
+    @jax.jit
+    def step(params, state, shift):
+        def loss(w):
+            return bowl(w - shift) + 100 * shift
+
+        value, grad = optax.value_and_grad_from_state(loss)(params, state=state)
+        updates, state = opt.update(grad, state, params, value=value, grad=grad, value_fn=loss)
+        return optax.apply_updates(params, updates), state
+
+    params = jnp.zeros(3)
+    state = opt.init(params)
+    for shift in 0.0, 1.0, 2.0:
+        for _ in range(40):
+            params, state = step(params, state, shift)
+        np.testing.assert_allclose(params, 1 + shift, atol=0.02)
