@@ -9,7 +9,7 @@ import nmjax
 from experiments.default_method.ablation import variant
 from experiments.default_method.local import is_solved
 from experiments.default_method.race import PAPERS, cost_at_best_cut_off
-from tests.helpers import bowl, points_evaluated, rosenbrock
+from tests.helpers import bowl, rosenbrock
 
 # Evaluations per success: of `optax.lbfgs`, as docs/default.md has them.
 OPTAX_LBFGS = {"parity": 843, "XOR": 1171, "sin·cos": 98, "numerals": 1899, "diabetes1": 43}
@@ -44,8 +44,12 @@ def test_a_physics_informed_network_is_left_to_finish():
 @pytest.mark.usefixtures("x64")
 def test_the_ablation_starts_from_the_default(size):
     start = np.linspace(-1, 1, size)
-    ours, rebuilt = (points_evaluated(rosenbrock, start, m, 20) for m in (None, variant()(size)))
-    np.testing.assert_array_equal(ours, rebuilt)
+    ours, rebuilt = (
+        nmjax.minimize(rosenbrock, start, method, goal=-1, max_evals=20)
+        for method in (None, variant()(size))
+    )
+    assert ours.num_steps > 10
+    np.testing.assert_array_equal(ours.params, rebuilt.params)
 
 
 @SIZES
