@@ -182,7 +182,7 @@ def _given(
         starts = run_staged(_each, (Bounds.free, bounds), starts)
     leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(starts)]
     return lambda numbers: space.join(
-        [leaf.take(numbers, axis=0).astype(space.dtype, copy=False) for leaf in leaves], np
+        [leaf[numbers].astype(space.dtype, copy=False) for leaf in leaves], np
     )
 
 
