@@ -9,7 +9,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 -m 'not slow'
 
-# The notebooks, and a quick run of the whole reproduction.
+# The notebooks, a quick run of the whole reproduction, and a few long races.
 test-slow: $(VENV)/.test
 	$(VENV)/bin/pytest --numprocesses 2 -m slow
 

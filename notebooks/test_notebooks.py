@@ -12,7 +12,8 @@ from nbclient import NotebookClient
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).parent.glob("*.ipynb")), ids=lambda p: p.stem
 )
-def test_runs(path):
+def test_runs(path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # the other tests draw off screen
     if "problems.cancer" in path.read_text(encoding="utf-8") and not _has_data():
         pytest.skip("proben1/cancer1.dt is not under NMJAX_DATA")
     notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=600).execute()
