@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import nmjax
+from nmjax.display.printable import Printable
 
 PAGE = Path(__file__).with_suffix(".md")
 
@@ -44,7 +45,10 @@ def _entry(name: str, thing, level: int = 3) -> list[str]:
         call = name.rpartition(".")[2] + _signature(thing)
         parts.append(f"```text\n{textwrap.fill(call, 100, subsequent_indent='    ')}\n```")
     parts.append(_markdown(inspect.getdoc(thing)))
-    for member, part in vars(thing).items() if inspect.isclass(thing) else ():
+    members = dict(vars(thing)) if inspect.isclass(thing) else {}
+    if Printable in getattr(thing, "__bases__", ()):  # which has no entry of its own
+        members |= vars(Printable)
+    for member, part in members.items():
         is_callable = isinstance(part, property | functools.cached_property) or inspect.isfunction(
             part
         )

@@ -123,8 +123,3 @@ def minima(results: Mapping[str, Result], scoring: Scoring) -> tuple[np.ndarray,
         label: np.where(has_arrived[label], np.searchsorted(levels, result.value, "right") - 1, -1)
         for label, result in results.items()
     }
-
-
-def final_losses(result: Result) -> np.ndarray:
-    """What decides a race when successes do not."""
-    return worst_unless_finite(result.value if result.validation is None else result.validation)

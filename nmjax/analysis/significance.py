@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from nmjax.analysis.scoring import Scoring, final_losses
+from nmjax.analysis.ranking import deciding_loss, worst_unless_finite
+from nmjax.analysis.scoring import Scoring
 from nmjax.solve.result import Result
 
 ALPHA = 0.05
@@ -18,11 +19,12 @@ _TESTS = "p_cost", "p_success", "p_loss"
 def paired_tests(results: Mapping[str, Result], scoring: Scoring) -> pd.DataFrame:
     """A row for each pair of methods, with p-values that are not yet corrected."""
     rows = []
+    losses = {k: worst_unless_finite(deciding_loss(vars(one))) for k, one in results.items()}
     for pair in itertools.combinations(results, 2):
         shared = slice(min(len(results[label].value) for label in pair))
         won = [scoring.success[label][shared] for label in pair]
         evals = [results[label].num_evals[shared] for label in pair]
-        a, b = (final_losses(results[label])[shared].astype(float) for label in pair)
+        a, b = (losses[label][shared].astype(float) for label in pair)
         is_tie = won[0] & won[1]  # how far past the goal a trial lands says nothing
         if scoring.resolution is not None and not np.ndim(scoring.best):
             with np.errstate(invalid="ignore"):

@@ -86,7 +86,8 @@ def mlp_problem(
     """
     check_activation("activation", activation)
     check_activation("output", output)
-    loss = ("cross_entropy" if are_labels(y) else "mse") if loss is None else loss
+    has_labels = are_labels(y)
+    loss = ("cross_entropy" if has_labels else "mse") if loss is None else loss
     checks.choice("loss", loss, dict.fromkeys(["sse", "mse", "cross_entropy"]))
     draw = checks.choice("init", init, INITS)
     widths = [checks.whole_number("hidden", width, 1) for width in np.atleast_1d(hidden).tolist()]
@@ -95,7 +96,7 @@ def mlp_problem(
 
     columns, target_columns = column_names(x), column_names(y)
     x, classes = read_table("x", x), None
-    if are_labels(y) or (loss == "cross_entropy" and np.ndim(y) == 1):
+    if has_labels or (loss == "cross_entropy" and np.ndim(y) == 1):
         (classes, y), target_columns = read_labels("y", y), None
     y = read_table("y", y)
     check_paired("x", x, "y", y)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from nmjax.display.printable import Printable
 from nmjax.report.study import Study, undecided_rivals
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 # ruff: noqa: PLC0415 (pandas, SciPy and Matplotlib are slow to import, and wait until they are used)
 
 
-class Studies(Mapping[str, Study]):
+class Studies(Printable, Mapping[str, Study]):
     """Each problem's `Study`, by its name. It prints as a report."""
 
     def __init__(self, studies: Mapping[str, Study]) -> None:
@@ -66,28 +67,6 @@ class Studies(Mapping[str, Study]):
             raise ValueError("A profile needs costs, but these were judged by their losses alone.")
         return plots.profile(self._by_problem("evals_per_success")[has_costs], ax)
 
-    def to_markdown(self) -> str:
-        """The table of the report."""
-        from nmjax.display import tables
-
-        return tables.as_markdown(self._table())
-
-    def to_latex(self) -> str:
-        """The table of the report, as a `tabular` for the booktabs package."""
-        from nmjax.display import tables
-
-        return tables.as_latex(self._table())
-
-    def __repr__(self) -> str:
-        from nmjax.display import tables
-
-        return tables.as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        from nmjax.display import tables
-
-        return tables.as_html(self._page())
-
     def _by_problem(self, column: str | None = None) -> "pd.DataFrame":
         """A row for each problem, of that column or else of each study's criterion."""
         import pandas as pd
@@ -98,7 +77,7 @@ class Studies(Mapping[str, Study]):
     def _mean_ranks(self) -> "pd.Series[float]":
         return self._by_problem().dropna(axis=1).rank(axis=1).mean()
 
-    def _table(self) -> "pd.DataFrame":
+    def _main_table(self) -> "pd.DataFrame":
         import pandas as pd
 
         from nmjax.display import pages
@@ -125,7 +104,7 @@ class Studies(Mapping[str, Study]):
         return [
             "Evaluations per success, with the share of successes; or the median loss or "
             "validation loss, where that decides.",
-            self._table(),
+            self._main_table(),
             "*: ahead of every other method (paired tests at 5%, with Holm's correction over all "
             "the problems).",
             f"{' and '.join(leaders)} {verb} the best mean rank.",

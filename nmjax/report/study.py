@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from nmjax.analysis.scoring import score
+from nmjax.display.printable import Printable
 from nmjax.problem import Problem
 from nmjax.trials.result import Trials, check_tolerance, summary_frame
 
@@ -23,7 +24,7 @@ _REASONS = {
 }
 
 
-class Study(Mapping[str, Trials]):
+class Study(Printable, Mapping[str, Trials]):
     """Each method's trials, by its label. It prints as a report.
 
     Attributes:
@@ -107,28 +108,6 @@ class Study(Mapping[str, Trials]):
         from nmjax.display import plots
 
         return plots.plot(kind, self, self._aim, self._scoring, ax)
-
-    def to_markdown(self) -> str:
-        """The main table of the report."""
-        from nmjax.display import tables
-
-        return tables.as_markdown(self._main_table())
-
-    def to_latex(self) -> str:
-        """The main table of the report, as a `tabular` for the booktabs package."""
-        from nmjax.display import tables
-
-        return tables.as_latex(self._main_table())
-
-    def __repr__(self) -> str:
-        from nmjax.display import tables
-
-        return tables.as_text(self._page())
-
-    def _repr_html_(self) -> str:
-        from nmjax.display import tables
-
-        return tables.as_html(self._page())
 
     @functools.cached_property
     def _summary(self) -> "pd.DataFrame":

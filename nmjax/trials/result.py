@@ -9,6 +9,7 @@ import numpy as np
 from nmjax import checks
 from nmjax.analysis import ranking
 from nmjax.analysis.scoring import Aim, Scoring, score
+from nmjax.display.printable import Printable
 from nmjax.solve.result import Result
 from nmjax.space import PyTree
 from nmjax.storage.folder import Columns
@@ -40,7 +41,7 @@ class _About(NamedTuple):
 
 @jax.tree_util.register_pytree_with_keys_class
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Trials(Result):
+class Trials(Printable, Result):
     """A `Result` whose fields are NumPy arrays with a leading trial axis. It prints as a report.
 
     `trials[i]` is one trial, and `trials[trials.success]` the successful ones.
@@ -165,27 +166,14 @@ class Trials(Result):
 
         return plots.plot(kind, {"": self}, self.aim, self._scoring(), ax)
 
-    def to_markdown(self) -> str:
-        """The main table of the report."""
-        from nmjax.display import tables
-
-        return tables.as_markdown(self._page()[1])
-
-    def to_latex(self) -> str:
-        """The main table of the report, as a `tabular` for the booktabs package."""
-        from nmjax.display import tables
-
-        return tables.as_latex(self._page()[1])
-
     def __repr__(self) -> str:
-        from nmjax.display import tables
-
-        return tables.as_text(self._page()) if self._can_report() else super().__repr__()
+        return super().__repr__() if self._can_report() else Result.__repr__(self)
 
     def _repr_html_(self) -> str | None:
-        from nmjax.display import tables
+        return super()._repr_html_() if self._can_report() else None
 
-        return tables.as_html(self._page()) if self._can_report() else None
+    def _main_table(self) -> "pd.DataFrame":
+        return self._page()[1]
 
     def _can_report(self) -> bool:
         return self._about is not None and np.ndim(self.value) == 1 and len(self) > 0
