@@ -1,8 +1,11 @@
 """The `nmjax` command."""
 
 import argparse
+import contextlib
 import dataclasses
 import importlib.metadata
+import os
+import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -112,10 +115,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     try:
         if options.command == "list":
-            print(_LISTS.get(options.what, _listed)())
+            print(_LISTS.get(options.what, _listed)(), flush=True)
         else:
             with jax.enable_x64(options.float64 or jax.config.read("jax_enable_x64")):
                 _compare(options)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would flush again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (OSError, TypeError, ValueError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:
@@ -137,16 +144,26 @@ def _compare(options: argparse.Namespace) -> None:
         store=options.store,
     )
     name = ", ".join(problems)
-    print(_written(name, study, options.format), flush=True)
-    if options.output is not None:
-        text = _written(name, study, _FORMATS[options.output.suffix.lower()])
-        options.output.write_text(text + "\n", encoding="utf-8")
-    if options.plot is not None:
-        from matplotlib.figure import Figure  # noqa: PLC0415 (slow to import)
+    # Each of these is done even if another fails. They run from last to first, so no file waits
+    # for a reader of the output.
+    with contextlib.ExitStack() as outputs:
+        outputs.callback(print, _written(name, study, options.format), flush=True)
+        if options.plot is not None:
+            outputs.callback(_save_plot, name, study, options.plot)
+        if options.output is not None:
+            outputs.callback(_save_table, name, study, options.output)
 
-        ax = Figure(figsize=(6.4, 4), layout="constrained").subplots()
-        ax.set_title(name)
-        study.plot(ax=ax).savefig(options.plot, dpi=200)
+
+def _save_table(name: str, study: nmjax.Study | nmjax.Studies, file: Path) -> None:
+    file.write_text(_written(name, study, _FORMATS[file.suffix.lower()]) + "\n", encoding="utf-8")
+
+
+def _save_plot(name: str, study: nmjax.Study | nmjax.Studies, file: Path) -> None:
+    from matplotlib.figure import Figure  # noqa: PLC0415 (slow to import)
+
+    ax = Figure(figsize=(6.4, 4), layout="constrained").subplots()
+    ax.set_title(name)
+    study.plot(ax=ax).savefig(file, dpi=200)
 
 
 def _written(name: str, study: nmjax.Study | nmjax.Studies, form: str) -> str:

@@ -1,5 +1,7 @@
+import io
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -34,6 +36,71 @@ def test_writes_tables_and_a_plot(tmp_path, capsys):
     assert row["goal_met"] == table.goal_met[0] == trials.success.sum()
     assert plt.imread(tmp_path / "p.png").std() > 0
     assert len(nmjax.load(tmp_path / "run")["NMBBP"]) == 70
+
+
+UNSOLVED = ["compare", "xor", "--methods", "bp", "--trials", "4", "--max-evals", "2"]
+
+
+def ascii_stdout(monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
+    monkeypatch.setattr(sys, "stdout", stream)
+    return stream.buffer
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ([], b" inf ("),
+        (["--format", "markdown"], b" inf ("),
+        (["--format", "latex"], rb" $\infty$ ("),
+        (["--format", "csv"], b",inf,"),
+        (["--format", "json"], b'"evals_per_success":null'),
+    ],
+)
+def test_a_cost_with_no_successes_is_printed_in_ascii(arguments, expected, monkeypatch):
+    printed = ascii_stdout(monkeypatch)
+    assert main([*UNSOLVED, *arguments]) == 0
+    assert expected in printed.getvalue()
+
+
+@pytest.mark.parametrize("arguments", [["list"], ["--help"], ["compare", "--help"]])
+def test_the_help_is_ascii(arguments, monkeypatch):
+    printed = ascii_stdout(monkeypatch)
+    with pytest.raises(SystemExit, match="0"):
+        sys.exit(main(arguments))
+    assert b"methods" in printed.getvalue()
+
+
+def test_a_report_is_ascii_but_for_its_labels_and_is_typeset_where_it_can_be():
+    problem, methods = nmjax.problems.xor(), {"inf": nmjax.bp(1e-6), "NMBBP": nmjax.nmbbp()}
+    studies = nmjax.compare({"a": problem, "b": problem}, methods, trials=8)
+    for report in studies, studies["a"], studies["a"]["inf"]:
+        assert str(report).isascii()
+        assert "inf (" in str(report)
+        assert "∞ (" in report._repr_html_()
+    assert re.search(r"^ inf +&", studies["a"].to_latex(), re.MULTILINE)
+
+
+def test_files_are_written_though_the_reader_has_gone(tmp_path, monkeypatch):
+    reading, writing = os.pipe()
+    os.close(reading)
+    files = ["--output", f"{tmp_path}/t.csv", "--plot", f"{tmp_path}/p.png"]
+    # Closing the stream flushes it, as Python does at exit, and that must not fail either.
+    with open(writing, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main([*UNSOLVED, *files]) == 141
+    assert list(pd.read_csv(tmp_path / "t.csv").method) == ["BP"]
+    assert plt.imread(tmp_path / "p.png").std() > 0
+
+
+def test_a_file_that_cannot_be_written_loses_nothing_else(tmp_path, capsys):
+    (tmp_path / "t.csv").symlink_to(tmp_path / "nowhere/t.csv")
+    with pytest.raises(SystemExit, match="2"):
+        main([*UNSOLVED, "--output", f"{tmp_path}/t.csv", "--plot", f"{tmp_path}/p.png"])
+    printed = capsys.readouterr()
+    assert "evals/success" in printed.out
+    assert "t.csv" in printed.err
+    assert (tmp_path / "p.png").exists()
 
 
 def test_lists_problems_and_methods(capsys):

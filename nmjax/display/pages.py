@@ -16,7 +16,7 @@ _MINIMA_SHOWN = 5
 
 def count(number: float) -> str:
     """A mean number of evaluations."""
-    return "∞" if math.isinf(number) else f"{number:,.{int(number < 100)}f}"
+    return f"{number:,.{int(number < 100)}f}"
 
 
 def share(fraction: float) -> str:

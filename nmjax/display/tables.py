@@ -8,7 +8,8 @@ import pandas as pd
 from tabulate import tabulate
 
 Page = Sequence[str | pd.DataFrame]
-"""Paragraphs, and tables whose cells are strings."""
+"""Paragraphs, and tables whose cells are strings. They are ASCII but for users' labels, so that
+any terminal, pipe or log can take them."""
 
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
@@ -47,7 +48,7 @@ def as_html(page: Page) -> str:
     parts = (
         f"<p>{html.escape(one_line(part))}</p>"
         if isinstance(part, str)
-        else _table(part, "html", str)
+        else _table(_typeset(part), "html", str)
         for part in page
     )
     # The classes stop notebooks from reading dollar signs in labels as mathematics.
@@ -61,10 +62,19 @@ def as_markdown(table: pd.DataFrame) -> str:
 
 def as_latex(table: pd.DataFrame) -> str:
     """A `tabular`, which needs the booktabs package."""
-    text = _table(table, "latex_raw", lambda cell: re.sub("-(?=-)", "-{}", cell.translate(_LATEX)))
+    text = _table(_typeset(table), "latex_raw", _escape_latex)
     for rule in "top", "mid", "bottom":
         text = text.replace("\\hline", f"\\{rule}rule", 1)
     return text
+
+
+def _typeset(table: pd.DataFrame) -> pd.DataFrame:
+    """With the sign for infinity among the numbers, for the formats that can always show it."""
+    return table.map(lambda cell: re.sub(r"\binf\b", "∞", cell))
+
+
+def _escape_latex(cell: str) -> str:
+    return re.sub("-(?=-)", "-{}", cell.translate(_LATEX))
 
 
 def _escape_markdown(cell: str) -> str:
