@@ -73,6 +73,8 @@ def rule_of(method: Any, name: str = "method") -> Rule:
 
 def direction_of(transform: Any, name: str) -> OptaxDirection:
     """Wrap what a user gave as an Optax optimiser."""
+    if isinstance(transform, optax.MultiSteps):  # its own conversion drops the loss's keywords
+        transform = optax.GradientTransformationExtraArgs(transform.init, transform.update)
     if not isinstance(transform, optax.GradientTransformation):
         hint = " Call it to get one." if callable(transform) else ""
         raise TypeError(
