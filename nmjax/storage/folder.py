@@ -1,5 +1,6 @@
 """A store's folder, whose files are written whole or not at all, and never changed."""
 
+import contextlib
 import hashlib
 import io
 import json
@@ -17,6 +18,7 @@ Json = dict[str, Any]
 
 FORMAT, VERSION = "nmjax-store", 1
 _MANIFEST = "manifest.json"
+_LEASE_SECONDS = 30  # all who share a store must agree on this
 
 
 class StoreError(ValueError):
@@ -76,12 +78,10 @@ class Folder:
     @staticmethod
     def make(path: Path, contents: Json) -> None:
         """Write a manifest, unless there is one."""
-        from filelock import FileLock  # noqa: PLC0415 (slow to import)
-
         if not Folder.exists(path):
             path.mkdir(parents=True, exist_ok=True)
             manifest = {"format": FORMAT, "version": VERSION, "sha256": _digest_of(contents)}
-            with FileLock(path / ".lock"):
+            with _lock(path / ".lock"):
                 if not Folder.exists(path):
                     text = json.dumps(manifest | {"contents": contents}, indent=1)
                     _write(path / _MANIFEST, text.encode())
@@ -141,6 +141,21 @@ def _part_name(contents: bytes) -> str:
     return f"trials-{hashlib.sha256(contents).hexdigest()[:32]}.npz"
 
 
+def _lock(file: Path) -> contextlib.AbstractContextManager[Any]:
+    """A lease, which needs only files, and runs out if its holder is killed.
+
+    Shared file systems may lack `flock`, or keep it to one machine.
+    """
+    from filelock import SoftFileLease, Timeout  # noqa: PLC0415 (slow to import)
+
+    lease = SoftFileLease(file, lease_duration=_LEASE_SECONDS, timeout=2 * _LEASE_SECONDS)
+    try:
+        return lease.acquire()
+    except Timeout:  # an empty file never runs out, and a kill or a power cut can leave one
+        lease.break_lock()
+        return lease.acquire()
+
+
 def _write(file: Path, contents: bytes) -> None:
     partial = file.with_name(f".partial-{uuid.uuid4().hex}")
     try:
@@ -149,14 +164,22 @@ def _write(file: Path, contents: bytes) -> None:
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(file)
-        if os.name == "posix":  # so that a mark never outlives, in a power cut, what it speaks of
-            folder = os.open(file.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        _sync_if_possible(file.parent)
     except OSError as error:
         error.add_note(f"The store at {file.parent} is intact, and the same call will resume.")
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _sync_if_possible(folder: Path) -> None:
+    """So that a mark never outlives, in a power cut, what it speaks of.
+
+    Windows, SMB and others refuse, each with an error of its own. The file is whole all the same.
+    """
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
