@@ -1,17 +1,19 @@
 """Refuse at once what would later get the process killed."""
 
+import functools
 import math
-import os
 from typing import Any
 
 import jax
 
 
+@functools.cache
 def host_memory() -> float:
-    """The bytes that this machine has in all."""
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """The bytes that this process's container or job may take, or else all the machine's."""
+    import proclimits  # noqa: PLC0415 (slow to import)
+
+    budget = proclimits.get_memory_budget()
+    return budget.limit if budget else proclimits.get_machine_memory_bytes() or math.inf
 
 
 def device_memory() -> float:

@@ -1,6 +1,6 @@
 """Which devices run pools, and which of the trials fall to this process."""
 
-import os
+import functools
 from collections.abc import Iterator
 
 import jax
@@ -19,8 +19,15 @@ def pool_devices() -> list[jax.Device]:
     devices = local_devices()
     if devices[0].platform != "cpu":
         return devices
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
+    return [devices[i % len(devices)] for i in range(max(_usable_cores(), len(devices)))]
+
+
+@functools.cache
+def _usable_cores() -> int:
+    """Within the process's affinity and its container's quota."""
+    from joblib import cpu_count  # type: ignore[import-untyped]  # noqa: PLC0415 (slow to import)
+
+    return cpu_count()
 
 
 def share_of(count: int) -> slice:
