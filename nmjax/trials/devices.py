@@ -36,9 +36,17 @@ def share_of(count: int) -> slice:
 
 
 def from_the_others(message: bytes) -> Iterator[bytes]:
-    """Exchange a message with every other process of `jax.distributed`."""
-    from jax.experimental.multihost_utils import process_allgather  # noqa: PLC0415 (seldom needed)
+    """Exchange a message with every other process of `jax.distributed`, however late it comes."""
+    from jax.experimental.multihost_utils import (  # noqa: PLC0415 (seldom needed)
+        live_devices,
+        process_allgather,
+    )
 
+    # A gather gives up on a process that is 30 seconds late. Leaving this block waits on JAX's
+    # coordinator instead, for as long as the others are alive.
+    if jax.distributed.is_initialized():  # the hosts of a TPU pod can do without one
+        with live_devices(jax.devices()):
+            pass
     sizes = process_allgather(np.array([len(message)], np.int64).view(np.uint8)).view(np.int64)
     messages = process_allgather(np.frombuffer(message.ljust(sizes.max()), np.uint8))
     for process, (padded, (size,)) in enumerate(zip(messages, sizes, strict=True)):

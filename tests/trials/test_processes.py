@@ -1,5 +1,6 @@
 """Runs that are interrupted, or spread over devices and processes. Each is a program of its own."""
 
+import contextlib
 import os
 import pickle
 import signal
@@ -56,12 +57,42 @@ def test_a_killed_run_resumes_to_the_same_bits(how, tmp_path):
     chex.assert_trees_all_equal(resumed, nmjax.run_trials(PARITY, nmjax.nmbbp(), **options))
 
 
-SPREAD = """
-import pickle, sys, jax
+JOIN = """
+import os, pickle, sys, time, jax
 folder, port, rank = sys.argv[1:]
 address = f"127.0.0.1:{port}"
-jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
+jax.distributed.initialize(
+    address,
+    2,
+    int(rank),
+    coordinator_bind_address=address,
+    cluster_detection_method="deactivate",
+    heartbeat_timeout_seconds=10,
+)
 import nmjax
+"""
+
+
+@contextlib.contextmanager
+def two_processes(script, folder, **settings):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    processes = [start(JOIN + script, folder, port, rank, **settings) for rank in (0, 1)]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def results_of_two(script, folder, **settings):
+    with two_processes(script, folder, **settings) as processes:
+        for process in processes:
+            result_of(process)
+    return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in (0, 1)]
+
+
+SPREAD = """
 from nmjax.trials import host
 
 ran, run_block = [], host._run_block
@@ -79,19 +110,47 @@ with open(f"{folder}/{rank}.pickle", "wb") as file:
 
 @pytest.mark.usefixtures("on_cpu")
 def test_two_processes_of_three_devices_share_the_trials_and_get_them_all(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    processes = [start(SPREAD, tmp_path, port, rank, JAX_NUM_CPU_DEVICES="3") for rank in (0, 1)]
-    try:
-        for process in processes:
-            result_of(process)
-    finally:
-        processes[1].kill()
-    results, logs = zip(
-        *(pickle.loads((tmp_path / f"{i}.pickle").read_bytes()) for i in (0, 1)), strict=True
-    )
+    results, logs = zip(*results_of_two(SPREAD, tmp_path, JAX_NUM_CPU_DEVICES="3"), strict=True)
     alone = nmjax.run_trials(PARITY, nmjax.nmbbp(), trials=2001)
     chex.assert_trees_all_equal(*results, nmjax.load(tmp_path / "run"), alone)
     blocks = [block for log in logs for block in log]
     assert len({device for device, _ in blocks}) == 6
     assert sorted(number for _, numbers in blocks for number in numbers) == [*range(2001)]
+
+
+LATE = """
+problem, results = nmjax.problems.parity(), []
+jax.devices()
+for late in "1", "0":
+    time.sleep(45 * (rank == late))
+    results.append(nmjax.run_trials(problem, nmjax.nmbbp(), trials=100))
+with open(f"{folder}/{rank}.pickle", "wb") as file:
+    pickle.dump(results, file)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("on_cpu")
+def test_each_process_waits_for_the_other_longer_than_a_gather_would(tmp_path):
+    first, second = results_of_two(LATE, tmp_path)
+    chex.assert_trees_all_equal(
+        *first, *second, nmjax.run_trials(PARITY, nmjax.nmbbp(), trials=100)
+    )
+
+
+DYING = """
+jax.devices()
+if rank == "1":
+    os.kill(os.getpid(), 9)
+print("running", flush=True)
+nmjax.run_trials(nmjax.problems.parity(), nmjax.nmbbp(), trials=100)
+"""
+
+
+@pytest.mark.slow
+def test_a_process_does_not_wait_for_one_that_has_died(tmp_path):
+    with two_processes(DYING, tmp_path) as (survivor, _):
+        printed, errors = survivor.communicate(timeout=100)
+    assert b"running" in printed
+    assert survivor.returncode != 0
+    assert b"heartbeat" in errors
