@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from nmjax import inputs
+
 Own = tuple[Any, ...]
 """One trial's rows of the `per_trial` arguments, or many trials' along a leading axis."""
 
@@ -34,20 +36,22 @@ def per_trial(rows: Any) -> PerTrial:
         >>> print(nmjax.run_trials(problem).params.round(3))
         [2. 5.]
     """
-    if np.ma.is_masked(rows):
-        raise ValueError("`rows` has masked entries. Fill them, and pass the mask as well.")
+    inputs.check_unmasked("rows", rows, "Fill them, and pass the mask as well.")
     try:
-        array = np.array(rows)
+        array = inputs.as_array(np.array(rows))
     except ValueError:
         raise ValueError("`rows` must all have one shape. Pad them, and pass a mask too.") from None
-    if array.dtype == object:  # as from a frame with columns of several dtypes
-        array = np.array(array.tolist())
     if array.dtype.kind not in "biufc" or array.ndim == 0 or len(array) == 0:
         raise ValueError(
             "`rows` must be an array of numbers with a row for each trial, "
             f"not {array.dtype} of shape {array.shape}."
         )
     return PerTrial(array)
+
+
+def with_rows(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments with all its rows in place of each `PerTrial`."""
+    return jax.tree.map(lambda leaf: leaf.rows if isinstance(leaf, PerTrial) else leaf, args)
 
 
 def split(args: tuple[Any, ...]) -> tuple[tuple[Any, ...], Own]:

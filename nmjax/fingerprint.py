@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+import inspect
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -11,9 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from nmjax.jaxprs import expanded
+
 # Lazy derivative rules are new objects at each trace. Programs are staged after differentiation,
 # so these have no more effect.
-_DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
+_DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "policy"})
+# Called when the program runs, so the compiled code holds nothing of what they compute.
+_RUN_TIME_FUNCTIONS = frozenset({"callback"})
 _PRINT_THEIR_VALUE = (
     *(str, bytes, int, float, np.generic, np.dtype, enum.Enum),
     *(core.Primitive, jax.core.ShapedArray),
@@ -39,18 +44,26 @@ _fingerprints: weakref.WeakKeyDictionary[core.Jaxpr, Hashable] = weakref.WeakKey
 def fingerprint(thing: Any) -> Hashable:
     """A value that is equal for two jaxprs only if they compute the same.
 
-    The printed jaxpr would not do: it leaves out the constants of nested functions.
+    A part that cannot be seen into makes it equal to no other. The printed jaxpr would not do: it
+    leaves out the constants of nested functions.
     """
     if isinstance(thing, core.Jaxpr | core.ClosedJaxpr):  # one class in newer releases of JAX
         jaxpr: Any = getattr(thing, "jaxpr", thing)
         if jaxpr not in _fingerprints:
-            _fingerprints[jaxpr] = _Fingerprint(_describe(jaxpr))
+            _fingerprints[jaxpr] = _Fingerprint(_describe(expanded(jaxpr)))
         return _fingerprints[jaxpr], tuple(map(contents_of, getattr(thing, "consts", ())))
     if isinstance(thing, tuple | list):
         return tuple(map(fingerprint, thing))
     if isinstance(thing, np.ndarray):
         return contents_of(thing)
-    return thing if isinstance(thing, Hashable) else object()
+    return thing if _is_a_value(thing) else object()
+
+
+def _is_a_value(thing: Any) -> bool:
+    """Whether being equal means doing the same. A user's function may read a changed global."""
+    if callable(thing) and not isinstance(thing, type | jax.sharding.Mesh):
+        return inspect.isfunction(thing) and thing.__globals__["__name__"].startswith("jax.")
+    return isinstance(thing, Hashable)
 
 
 def digest(thing: Any) -> str:
@@ -76,7 +89,7 @@ def _describe(jaxpr: core.Jaxpr) -> list[Hashable]:
     lines: list[Hashable] = [tuple(map(name, jaxpr.constvars)), tuple(map(name, jaxpr.invars))]
     for eqn in jaxpr.eqns:
         params = tuple(
-            (key, fingerprint(value))
+            (key, value if key in _RUN_TIME_FUNCTIONS else fingerprint(value))
             for key, value in eqn.params.items()
             if key not in _DERIVATIVE_RULES
         )

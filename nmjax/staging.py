@@ -8,20 +8,22 @@ globals, and skip the tracing.
 """
 
 import dataclasses
+import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
 from jax.extend import core
 
+from nmjax import cache, guards, jaxprs
 from nmjax.fingerprint import fingerprint
+from nmjax.inputs import as_array, is_data
 from nmjax.space import PyTree, Space
 
 T = TypeVar("T")
 
-_REMEMBER_BODIES = frozenset({"scan", "while", "cond", "remat2", "checkpoint"})
 _trace_context = jax.make_user_context()  # part of the key of JAX's tracing caches
 
 
@@ -36,7 +38,15 @@ class Code:
 
     def abstract(self) -> "Program":
         """A program with shapes in place of data, to trace or compile ahead of time."""
-        return Program(self, _shapes(self.jaxpr.invars[: self.num_data]))
+        return Program(self, jaxprs.shapes_of(self.jaxpr.invars[: self.num_data]))
+
+    def guarded(self, store: guards.Store = guards.stored_anywhere) -> "Code":
+        """The form in which to compile it."""
+        return dataclasses.replace(self, jaxpr=guards.guarded(self.jaxpr, store))
+
+    def count_operations(self) -> int:
+        """Nested ones included."""
+        return sum(1 for _ in jaxprs.equations(self.jaxpr))
 
 
 @jax.tree_util.register_dataclass
@@ -55,14 +65,7 @@ class Program:
     @property
     def output(self) -> PyTree:
         """The shapes and dtypes of what it returns."""
-        return self.code.output_structure.unflatten(_shapes(self.code.jaxpr.outvars))
-
-
-def _shapes(variables: list[Any]) -> list[jax.ShapeDtypeStruct]:
-    return [
-        jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, weak_type=v.aval.weak_type)
-        for v in variables
-    ]
+        return self.code.output_structure.unflatten(jaxprs.shapes_of(self.code.jaxpr.outvars))
 
 
 def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: PyTree) -> Program:
@@ -73,60 +76,43 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
     """
     leaves, structure = jax.tree.flatten(bound)
     data = [
-        leaf if isinstance(leaf, jax.Array | float) else np.asarray(leaf)
+        leaf if isinstance(leaf, jax.Array | float) else as_array(leaf)
         for leaf in leaves
         if is_data(leaf)
     ]
     call = _Call(function, structure, tuple(None if is_data(leaf) else leaf for leaf in leaves))
     if is_sealed((function, bound)):
-        traced = _sealed.trace(call, data, examples)
+        traced = _tracer_of(call).trace(data, examples)
         closed, output = traced.jaxpr, traced.out_tree
     else:
-        # A new function object, which none of JAX's caches has seen.
-        afresh = jax.make_jaxpr(lambda *args: _apply(call, *args), return_shape=True)
-        closed, shapes = afresh(data, examples)
-        output = jax.tree.structure(shapes)
-    jaxpr, data = closed.jaxpr, [*closed.consts, *data]
-    if closed.consts:
-        jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+        closed, output = _trace_again(call, data, examples)
+        if _may_be_stale(closed.jaxpr) and not _is_library_code((function, bound), set()):
+            with _trace_context(object()):  # slower, as even `jax.numpy` must be traced again
+                closed, output = _trace_again(call, data, examples)
+    jaxpr, consts = jaxprs.without_consts(closed)
+    data = [*consts, *data]
     return Program(Code(jaxpr, fingerprint(jaxpr), output, len(data)), data)
-
-
-def stage_model(
-    function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: PyTree
-) -> Program:
-    """`stage`, for a user's loss or `init`, whose loops may read globals too, as an ODE's do.
-
-    JAX remembers the body of a loop or branch by its identity. If there are any, trace again in a
-    context that its caches have not seen. That is slower, so it is not done the first time.
-    """
-    program = stage(function, bound, *examples)
-    if not any(eqn.primitive.name in _REMEMBER_BODIES for eqn in equations(program.code.jaxpr)):
-        return program
-    with _trace_context(object()):
-        return stage(function, bound, *examples)
-
-
-def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
-    """Every operation in a jaxpr, nested ones included."""
-    yield from jaxpr.eqns
-    for inner in core.subjaxprs(jaxpr):
-        yield from equations(inner)
 
 
 def calls_back(code: Code) -> bool:
     """Whether it runs Python as it goes, whose work and whose answers no trace can show."""
-    return any("callback" in eqn.primitive.name for eqn in equations(code.jaxpr))
+    return any("callback" in eqn.primitive.name for eqn in jaxprs.equations(code.jaxpr))
+
+
+def jitted(code: Code, through: Callable[..., PyTree] = Program.__call__) -> Any:
+    """`jax.jit` of `through(program, *args)`, which takes the program's data in its place."""
+
+    def make() -> Any:
+        guarded = code.guarded()
+        return jax.jit(lambda data, *args: through(Program(guarded, data), *args))
+
+    return cache.remembered((code, through), make, code.count_operations)
 
 
 def run_staged(function: Callable[..., PyTree], bound: tuple[Any, ...], *args: PyTree) -> PyTree:
     """Compute `function(*bound, *args)`, jit-compiled."""
-    return _run(stage(function, bound, *args), args)
-
-
-@jax.jit
-def _run(program: Program, args: tuple[PyTree, ...]) -> PyTree:
-    return program(*args)
+    program = stage(function, bound, *args)
+    return jitted(program.code)(program.data, *args)
 
 
 class _Call(NamedTuple):
@@ -141,12 +127,33 @@ def _apply(call: _Call, data: list[Any], args: tuple[PyTree, ...]) -> PyTree:
     return call.function(*call.structure.unflatten(leaves), *args)
 
 
-_sealed = jax.jit(_apply, static_argnums=0)
+@functools.lru_cache(maxsize=256)  # JAX would keep every trace for as long as the function lives
+def _tracer_of(call: _Call) -> Any:
+    return jax.jit(functools.partial(_apply, call))
 
 
-def is_data(leaf: Any) -> bool:
-    """Whether `stage` passes this as data, in place of fixing it in the code."""
-    return isinstance(leaf, float | jax.Array) or hasattr(type(leaf), "__array__")
+def _trace_again(call: _Call, data: list[Any], args: tuple[PyTree, ...]) -> tuple[Any, Any]:
+    """Trace by way of a new function object, which none of JAX's caches has seen."""
+    closed, shapes = jax.make_jaxpr(functools.partial(_apply, call), return_shape=True)(data, args)
+    return closed, jax.tree.structure(shapes)
+
+
+def _may_be_stale(jaxpr: core.Jaxpr) -> bool:
+    """Whether part of a trace may have come from JAX's memory of a function that it was handed.
+
+    JAX remembers the body of a loop, a branch, a solver and the like by its identity. So any
+    operation that holds a function counts, unless it is known not to be of that kind.
+    """
+
+    def is_suspect(eqn: Any) -> bool:
+        name = eqn.primitive.name
+        if name == "select_n":  # choosing by number is all that `vmap` leaves of a branch
+            return eqn.invars[0].aval.dtype != bool
+        # Whoever jits a function asks for it to be remembered.
+        is_known = name in ("jit", "custom_jvp_call") or name.startswith("scatter")
+        return not is_known and jaxprs.is_nesting(eqn)
+
+    return jaxpr.is_high or any(map(is_suspect, jaxprs.equations(jaxpr)))
 
 
 _PARAMETRIC: set[type] = set()
@@ -169,10 +176,34 @@ def is_sealed(thing: Any) -> bool:
     """Whether `thing` holds no code but nmjax's own."""
     if isinstance(thing, _INERT):
         return True
-    if inspect.isfunction(thing):  # not by `__module__`, which `functools.wraps` copies
-        return thing.__globals__.get("__name__", "").startswith("nmjax.") and not thing.__closure__
+    if inspect.isfunction(thing):
+        return _package_of(thing) == "nmjax" and not thing.__closure__
     if type(thing) in _PARAMETRIC:
         return all(map(is_sealed, vars(thing).values()))
     if type(thing) in (tuple, list) or type(thing).__module__.startswith("nmjax."):
         return isinstance(thing, tuple | list) and all(map(is_sealed, thing))
     return False
+
+
+def _is_library_code(thing: Any, seen: set[int]) -> bool:
+    """Whether `thing` holds no code but nmjax's and Optax's, which read no user's globals."""
+    if is_sealed(thing) or id(thing) in seen:
+        return True
+    seen.add(id(thing))
+    parts: Any
+    if inspect.isfunction(thing) and _package_of(thing) in ("nmjax", "optax"):
+        parts = [cell.cell_contents for cell in thing.__closure__ or ()]
+    elif isinstance(thing, tuple | list | dict) and _is_library_class(type(thing)):
+        parts = thing.values() if isinstance(thing, dict) else thing
+    else:
+        return False
+    return all(_is_library_code(part, seen) for part in parts)
+
+
+def _is_library_class(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in ("builtins", "nmjax", "optax")
+
+
+def _package_of(function: Any) -> str:
+    """Not by `__module__`, which `functools.wraps` copies."""
+    return function.__globals__.get("__name__", "").partition(".")[0]

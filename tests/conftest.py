@@ -1,7 +1,5 @@
 import contextlib
 import os
-import subprocess
-import sys
 
 import jax
 import pooch
@@ -9,27 +7,7 @@ import pytest
 
 
 def pytest_configure(config):
-    """Most of the time goes on compiling, which XLA's older emitters halve, where it has them."""
     os.environ["MPLBACKEND"] = "agg"
-    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    if "XLA_FLAGS" not in os.environ:
-        # An unknown flag aborts the process, so try them in another.
-        trial = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
-        ran = subprocess.run(trial, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True)
-        os.environ["XLA_FLAGS"] = flags if ran.returncode == 0 else ""
-
-
-@pytest.fixture(autouse=True, scope="module")
-def compile_quickly(request):
-    """The tests of single methods compile many programs, and run each for a moment."""
-    is_brief = request.path.parent.name == "methods" and (
-        request.path.stem not in ("test_global", "test_default", "test_branin")
-    )
-    jax.config.update("jax_disable_most_optimizations", is_brief)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-    if is_brief:
-        jax.clear_caches()
 
 
 @pytest.fixture(autouse=True)

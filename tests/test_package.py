@@ -12,7 +12,8 @@ ROOT = Path(__file__).parent.parent
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    {"checks", "fingerprint", "space", "status", "staging", "memory", "arguments"},
+    {"cache", "checks", "jaxprs", "memory", "space", "status"},
+    {"arguments", "derivatives", "fingerprint", "guards", "inputs", "staging"},
     {"problem", "storage"},
     {"methods"},
     {"solve"},

@@ -9,8 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax import lax
+from jax.experimental.ode import odeint
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
 import nmjax
+from nmjax.staging import run_staged
 from tests.helpers import optax_step
 
 TARGET = None
@@ -44,6 +49,53 @@ def reads_it_in_a_checkpoint(w):
     return jax.checkpoint(reads_a_global)(w)
 
 
+def once(x):
+    return (x - TARGET) ** 2
+
+
+def twice(x):
+    return 2 * (x - TARGET) ** 2
+
+
+def only_the_target(x):
+    return TARGET
+
+
+def excess(x):
+    return x - TARGET
+
+
+def towards_the_target(state):
+    return state[0] + 1, state[1] - TARGET
+
+
+def slope(y, t):
+    return TARGET + 0 * y
+
+
+def newton(f, x):
+    return x - f(x) / jax.grad(f)(x)
+
+
+def root_of(f):
+    return lax.custom_root(f, jnp.float32(0), newton, lambda g, y: y / g(1.0))
+
+
+# Each is lowest at `TARGET`, and hands JAX a function that outlives the call.
+HIDDEN = {
+    "mapped cond": lambda w: jax.vmap(lambda x: lax.cond(x > 0, once, twice, x))(w).sum(),
+    "mapped switch of constants": lambda w: jnp.sum(
+        (w - jax.vmap(lambda x: lax.switch((x > 0) + 1, [only_the_target] * 3, x))(w)) ** 2
+    ),
+    "piecewise": lambda w: jnp.piecewise(w, [w > 0], [once, twice]).sum(),
+    "while": lambda w: jnp.sum(
+        lax.while_loop(lambda s: s[0] < 1, towards_the_target, (0, w))[1] ** 2
+    ),
+    "custom_root": lambda w: jnp.sum((w - root_of(excess)) ** 2),
+    "odeint": lambda w: jnp.sum((w - odeint(slope, 0.0, jnp.array([0.0, 1.0]))[1]) ** 2),
+}
+
+
 def by_minimize(loss):
     return nmjax.minimize(loss, jnp.zeros(2), nmjax.nmbbp()).params
 
@@ -72,6 +124,29 @@ def test_a_loss_sees_a_changed_global(solve, loss, monkeypatch):
     for target in (1.0, 1.001, 3, np.array([1.0, 2.0]), jnp.array([-1.0, 4.0])):
         monkeypatch.setitem(globals(), "TARGET", target)
         np.testing.assert_allclose(solve(loss), np.broadcast_to(target, 2), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_changed_global_is_seen_in_any_function_that_jax_is_handed(name, monkeypatch):
+    for target in 1.0, 2.0:
+        monkeypatch.setitem(globals(), "TARGET", target)
+        np.testing.assert_allclose(by_minimize(HIDDEN[name]), target, atol=1e-3)
+
+
+def test_an_optimisers_branch_sees_a_changed_global(monkeypatch):
+    method = optax.stateless(lambda grad, params: lax.cond(grad > 0, excess, excess, 0.0))
+    for target in 1.0, 2.0:
+        monkeypatch.setitem(globals(), "TARGET", target)
+        assert nmjax.minimize(lambda w: w, 0.0, method, goal=-9, max_evals=2).params == -target
+
+
+def test_an_operation_that_cannot_be_seen_into_never_counts_as_unchanged(monkeypatch):
+    late = Primitive("late")  # it calls its function only when it is compiled
+    late.def_abstract_eval(lambda x, function: x)
+    mlir.register_lowering(late, mlir.lower_fun(lambda x, function: function(x), False))
+    for target in 1.0, 2.0:
+        monkeypatch.setitem(globals(), "TARGET", target)
+        assert run_staged(functools.partial(late.bind, function=excess), (), 0.0) == -target
 
 
 @pytest.mark.parametrize("solve", [by_minimize, by_run_trials, by_update])

@@ -23,13 +23,14 @@ class Aim(NamedTuple):
     """What the goal is on, in words."""
     is_per_trial: bool = False
     """Whether each trial had data of its own, and so a best loss of its own."""
+    num_weights: int = 0
 
     @classmethod
-    def of(cls, problem: Any, is_per_trial: bool) -> "Aim":
+    def of(cls, problem: Any, is_per_trial: bool, num_weights: int) -> "Aim":
         goal, gtol = (None if x is None else float(x) for x in (problem.goal, problem.gtol))
         goal_on = problem.goal_on
         measure = "a loss" if goal_on is None else getattr(goal_on, "in_words", "a `goal_on`")
-        return cls(goal, int(problem.max_evals), gtol, measure, is_per_trial)
+        return cls(goal, int(problem.max_evals), gtol, measure, is_per_trial, num_weights)
 
 
 class Resolution(NamedTuple):
@@ -54,6 +55,8 @@ class Scoring(NamedTuple):
     """How the methods of one study are judged."""
 
     success: dict[str, np.ndarray]
+    cost: dict[str, np.ndarray]
+    """The evaluations that each trial is charged."""
     is_by_cost: bool
     """False if successes are too few to go by, and the final losses decide."""
     best: Any = None
@@ -64,10 +67,11 @@ class Scoring(NamedTuple):
 def score(results: Mapping[str, Result], aim: Aim, tolerance: float | None = None) -> Scoring:
     """With no goal, converging is not winning: a success is a trial that ends at the best loss."""
     first = next(iter(results.values()))
+    cost = {label: _cost(result, aim) for label, result in results.items()}
     is_alone = aim.is_per_trial and len(results) == 1
     if aim.goal is not None or first.validation is not None or is_alone:
         success = {label: result.success for label, result in results.items()}
-        return Scoring(success, aim.goal is not None and any(map(np.any, success.values())))
+        return Scoring(success, cost, aim.goal is not None and any(map(np.any, success.values())))
 
     longest = max(results.values(), key=lambda result: len(result.value))
 
@@ -98,7 +102,14 @@ def score(results: Mapping[str, Result], aim: Aim, tolerance: float | None = Non
         for row, (label, result) in zip(reached, results.items(), strict=True)
     }
     # A loss that one start alone has reached is more likely luck than a minimum.
-    return Scoring(success, bool(reached.any(axis=0).sum() > 1), best, resolution)
+    return Scoring(success, cost, bool(reached.any(axis=0).sum() > 1), best, resolution)
+
+
+def _cost(result: Result, aim: Aim) -> np.ndarray:
+    """A Hessian takes a pass over the gradient for each weight, and is charged as many."""
+    if result.num_hessians is None:
+        return result.num_evals
+    return result.num_evals + aim.num_weights * result.num_hessians.astype(np.int64)
 
 
 def minima(results: Mapping[str, Result], scoring: Scoring) -> tuple[np.ndarray, dict[str, Any]]:

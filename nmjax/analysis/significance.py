@@ -23,7 +23,7 @@ def paired_tests(results: Mapping[str, Result], scoring: Scoring) -> pd.DataFram
     for pair in itertools.combinations(results, 2):
         shared = slice(min(len(results[label].value) for label in pair))
         won = [scoring.success[label][shared] for label in pair]
-        evals = [results[label].num_evals[shared] for label in pair]
+        evals = [scoring.cost[label][shared] for label in pair]
         a, b = (losses[label][shared].astype(float) for label in pair)
         is_tie = won[0] & won[1]  # how far past the goal a trial lands says nothing
         if scoring.resolution is not None and not np.ndim(scoring.best):

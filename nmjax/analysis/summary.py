@@ -12,18 +12,22 @@ from nmjax.status import Status
 ENDINGS = [str(status) for status in Status if status != Status.RUNNING]
 
 
-def summarize(trials: Result, success: np.ndarray, with_jacobians: bool) -> dict[str, float]:
-    """With no success, the statistics of successes are NaN, and their cost is infinite."""
+def summarize(
+    trials: Result, success: np.ndarray, cost: np.ndarray, derivatives: list[str]
+) -> dict[str, float]:
+    """With no success, the statistics of successes are NaN, and their cost is infinite.
+
+    `derivatives` names the counts to show beside the gradients, such as "jacobians".
+    """
     values = worst_unless_finite(trials.value)
     row: dict[str, Any] = {"trials": len(success)}
     row |= _with_interval("success", success.mean(), share_interval(success))
     row |= _with_interval(
-        "evals_per_success",
-        cost_per_success(trials.num_evals, success),
-        cost_interval(trials.num_evals, success),
+        "evals_per_success", cost_per_success(cost, success), cost_interval(cost, success)
     )
-    for name in ["evals", "grads"] + ["jacobians"] * with_jacobians:
-        row |= _spread(name, getattr(trials, f"num_{name}")[success])
+    for name in ["evals", "grads", *derivatives]:
+        counts = getattr(trials, f"num_{name}")
+        row |= _spread(name, np.empty(0) if counts is None else counts[success])
     row |= {"value_best": float(values.min()), "value_median": median(values)}
     if trials.validation is not None:
         row["validation_median"] = median(trials.validation)

@@ -39,6 +39,7 @@ _OF_SUCCESSES = {
     "evals_mean": ("mean of successes", count),
     "grads_mean": ("grads", count),
     "jacobians_mean": ("Jacobians", count),
+    "hessians_mean": ("Hessians", count),
 }
 _OF_LOSSES = {
     "value_median": ("median loss", loss),
@@ -69,7 +70,7 @@ def page(
     """The whole report, but for any verdict."""
     reasons = {name: (name, "{:,}".format) for name in ENDINGS if summary[name].any()}
     parts = [_title(summary, aim, scoring), main_table(summary, aim, scoring)]
-    parts += [_LEGEND] * ("success" in parts[1])
+    parts += [_legend(summary, aim)] * ("success" in parts[1])
     parts += ["Why trials stopped, and the time that they took:"]
     parts += [_formatted(summary, reasons | _OF_TIME)]
     if scoring.is_by_cost and scoring.resolution is not None and not aim.is_per_trial:
@@ -86,6 +87,15 @@ def minima_frame(results: Mapping[str, Result], scoring: Scoring) -> pd.DataFram
     levels, ends = minima(results, scoring)
     counts = {label: np.bincount(at[at >= 0], minlength=len(levels)) for label, at in ends.items()}
     return pd.DataFrame(counts, index=pd.Index(levels, name="value"))
+
+
+def _legend(summary: pd.DataFrame, aim: Aim) -> str:
+    notes = {
+        "jacobians_mean": "evals/success does not charge for Jacobians, so see the seconds too.",
+        "hessians_mean": f"evals/success charges each Hessian as {aim.num_weights:,} evaluations, "
+        "one for each weight.",
+    }
+    return " ".join([_LEGEND, *(note for column, note in notes.items() if column in summary)])
 
 
 def _told_apart(values: list[float]) -> list[str]:

@@ -28,11 +28,11 @@ def plot(kind: str, results: Results, aim: Aim, scoring: Scoring, ax: Axes | Non
 
 def _solved(results: Results, aim: Aim, scoring: Scoring, ax: Axes | None) -> Figure:
     ax, lines = new_unless_given(ax), {}
-    end = max(result.num_evals.max() for result in results.values())
-    first = min(result.num_evals.min() for result in results.values())
-    for (label, result), style in zip(results.items(), styles(len(results)), strict=True):
-        evals, counts = np.unique(result.num_evals[scoring.success[label]], return_counts=True)
-        solved = np.cumsum([0, *counts, 0]) / len(result.value)
+    end = max(cost.max() for cost in scoring.cost.values())
+    first = min(cost.min() for cost in scoring.cost.values())
+    for (label, cost), style in zip(scoring.cost.items(), styles(len(results)), strict=True):
+        evals, counts = np.unique(cost[scoring.success[label]], return_counts=True)
+        solved = np.cumsum([0, *counts, 0]) / len(cost)
         (lines[label],) = ax.step([0.8 * first, *evals, 1.1 * end], solved, where="post", **style)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.margins(x=0)

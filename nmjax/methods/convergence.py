@@ -99,12 +99,14 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
     reply = reply._replace(
         num_grads=jnp.asarray(reply.num_grads, jnp.int32),
         num_jacobians=jnp.asarray(reply.num_jacobians, jnp.int32),
+        num_hessians=jnp.asarray(reply.num_hessians, jnp.int32),
     )
     jacobians = int(seen.jacobian is not None)  # the probe's gradient then comes from one
     resumed = Reply(
         is_iterate=False,
         num_grads=1 - jacobians,
         num_jacobians=jacobians,
+        num_hessians=0,
         **watch.deferred._asdict(),
     )
     reply = choose(watch.is_probing, resumed, reply)

@@ -91,6 +91,7 @@ class LineRule(NamedTuple):
             weights=state.line.origin + state.line.step,
             is_iterate=accepted,
             num_grads=accepted | ("grad" in self.search.needs),
+            num_hessians=accepted | ("hessian" in self.search.needs),
             cost=1 + sum(jnp.where(accepted, count, 0) for count in searched_points(direction)),
             status=jnp.where(stalled, int(Status.STALLED), int(Status.RUNNING)),
             knows_curvature=getattr(self.direction, "knows_curvature", False),

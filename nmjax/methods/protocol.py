@@ -80,6 +80,8 @@ class Reply(NamedTuple):
     """As `num_grads`, for Jacobians. It is ignored unless the rule `needs` them."""
     knows_curvature: ArrayLike = False
     """Whether `weights` is the minimum of a model. While that is far, the run has not converged."""
+    num_hessians: ArrayLike = 1
+    """As `num_jacobians`, for Hessians."""
 
 
 class Rule(Protocol):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax import checks
+from nmjax import checks, derivatives
 from nmjax.methods.foreign import SearchInfo, search_info
 from nmjax.methods.lines import MAX_TRIES
 from nmjax.methods.protocol import (
@@ -25,7 +25,7 @@ from nmjax.methods.protocol import (
     with_dtype,
 )
 from nmjax.space import PyTree, Space, space_of
-from nmjax.staging import Program, run_staged, stage_model
+from nmjax.staging import Program, run_staged, stage
 
 _RIGHT_CALL = """Call it like this:
 
@@ -144,10 +144,10 @@ def scale_by_search(
         space = space_of(params)
         bound = (value_fn, _accepted_by(value_fn, extra_args), space)
         has_grads = "grad" in search.needs
-        evaluate = stage_model(_evaluate, (*bound, has_grads), space.weights)
+        evaluate = stage(_evaluate, (*bound, has_grads), space.weights)
         finish = None
         if store_grad and not has_grads:
-            finish = stage_model(_evaluate, (*bound, True), space.weights)
+            finish = stage(_evaluate, (*bound, True), space.weights)
         return run_staged(
             _run_search, (search, evaluate, finish), updates, state, params, value, grad
         )
@@ -241,7 +241,7 @@ def _evaluate(
 
     if not with_grad:
         return loss(space.unravel(weights)), None
-    value, grad = jax.value_and_grad(loss)(space.unravel(weights))
+    value, grad = derivatives.value_and_grad(loss, space.unravel(weights))
     return value, space.ravel(grad)
 
 

@@ -40,6 +40,7 @@ def compare(  # type: ignore[misc]
     history: bool | str = False,
     keep_params: bool = True,
     store: str | os.PathLike[str] | None = None,
+    backend: str = "auto",
     tolerance: float | None = None,
 ) -> Study | Studies:
     """Run each method from the same starts, and return a `Study`.
@@ -47,8 +48,8 @@ def compare(  # type: ignore[misc]
     Args:
         problem: one problem, or several in a list or by name, which gives `Studies`.
         methods: any Optax optimisers, by label. If not given: Default, NMBBP, NMBPVS, NMBPM.
-        trials: see `run_trials`, as also for `seed`, `starts`, `history`, `keep_params` and
-            `store`. Methods and problems may be added to a store.
+        trials: see `run_trials`, as also for `seed`, `starts`, `history`, `keep_params`, `store`
+            and `backend`. Methods and problems may be added to a store.
         tolerance: with no goal, a success is a loss this close to the best that any trial found.
             See `Trials.minima`.
 
@@ -67,7 +68,8 @@ def compare(  # type: ignore[misc]
 
     def batches_of(one: Any) -> dict[str, Batch]:
         shared = prepare_starts(one, trials, seed, starts)
-        return {k: Batch(one, rule, shared, history, keep_params) for k, rule in rules.items()}
+        options = history, keep_params, backend
+        return {label: Batch(one, rule, shared, *options) for label, rule in rules.items()}
 
     if isinstance(problem, list | tuple):
         problem = {f"problem {i + 1}": one for i, one in enumerate(problem)}

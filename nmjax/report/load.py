@@ -107,7 +107,7 @@ def _first_trials(folder: Folder, like: PyTree) -> tuple[Trials | None, int]:
     names = {k: trees.from_json(node, _NAMED_TUPLES) for k, node in contents["fields"].items()}
     if like is not None:
         names |= _named_like(like, names["history"], contents["identity"]["params"]["value"][0])
-    return Trials.of(names, *table.first(whole), Aim(**contents["aim"]), None), asked
+    return Trials.of(names, *table.first(whole), Aim(**contents["aim"])), asked
 
 
 def _named_like(like: PyTree, history: History | None, stored: list[str]) -> dict[str, PyTree]:

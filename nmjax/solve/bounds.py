@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from nmjax.inputs import check_unmasked
 from nmjax.space import PyTree, Space
 
 
@@ -79,6 +80,7 @@ def read_bounds(bounds: Any, space: Space) -> Bounds | None:
             "`bounds` must be a tuple `(lower, upper)`, such as `([0, 0], [1, None])`, "
             "and not a pair for each param."
         )
+    check_unmasked("bounds", bounds, "Write an infinity where there is no bound.")
     lower, upper = (_by_leaf(bounds[i], space.params, side) for i, side in enumerate((-1, 1)))
     for i, dtype in enumerate(space.dtypes):
         lower[i], upper[i] = _in_dtype(lower[i], upper[i], dtype)

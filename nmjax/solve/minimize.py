@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax import arguments, memory
+from nmjax import arguments, inputs, memory
 from nmjax.methods.named.default import rule_or_default
 from nmjax.methods.protocol import draws_starts, rarely
 from nmjax.problem import PATIENCE, Problem
@@ -20,7 +20,7 @@ from nmjax.solve.run import advance_run, start_run, supply_start
 from nmjax.solve.state import Run
 from nmjax.solve.task import Task, make_task
 from nmjax.space import PyTree, space_of
-from nmjax.staging import Program, stage
+from nmjax.staging import Program, jitted, stage
 
 
 def minimize(
@@ -45,7 +45,7 @@ def minimize(
 
     Args:
         loss: returns a scalar.
-        params: the start: any pytree of float32 or float64 leaves.
+        params: the start: any pytree of Python numbers, or of float32 or float64 arrays.
         method: one of ours, or any Optax optimiser. If not given, `default()`.
         args: further arguments of `loss`. Their arrays and floats are traced.
         goal: stop, with success, at the first iterate whose loss is at or below this.
@@ -74,6 +74,7 @@ def minimize(
         raise TypeError("Give both `init` and `key`, so that starts can be drawn, or neither.")
     if arguments.split(tuple(args))[1]:
         raise TypeError("`per_trial` is for `run_trials`. Map `minimize` with `jax.vmap`.")
+    params = inputs.read_start("params", params)
     space, rule = space_of(params), rule_or_default(method)
     task = make_task(problem, rule, space, None if key is None else check_key(key), history)
     would_draw = draws_starts(task.rule) or (goal is not None and draws_starts(rule))
@@ -84,7 +85,8 @@ def minimize(
     if task.history is not None and isinstance(max_evals, jax.core.Tracer):
         raise TypeError("`max_evals` sets the length of a `history`, so it cannot be traced.")
     length = None if task.history is None else int(max_evals)
-    return _run(stage(_solve, (task, length), params), params)
+    solve = stage(_solve, (task, length), params)
+    return jitted(solve.code, _without_derivative)(solve.data, params)
 
 
 @jax.custom_jvp
@@ -100,9 +102,6 @@ def _(primals: Any, tangents: Any) -> NoReturn:
         "`jax.lax.stop_gradient`. The derivative of the loss at `result.params` is then that of "
         "the minimum value, and `jax.lax.custom_root` gives that of the params."
     )
-
-
-_run = jax.jit(_without_derivative)
 
 
 def _solve(task: Task, history_length: int | None, params: PyTree) -> Result:

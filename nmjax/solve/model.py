@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nmjax import arguments
+from nmjax import arguments, derivatives
 from nmjax.arguments import Own
 from nmjax.problem import Problem
 from nmjax.solve.bounds import Bounds, read_bounds
@@ -81,7 +81,8 @@ class _Adapted:
         # On a bound the Jacobian's column vanishes, and all the curvature is the map's. Residuals
         # that are zero, but have slopes, put it back (after Coleman and Li, 1996).
         fixed_free, fixed_params = jax.lax.stop_gradient((free, params))
-        bends = self.bounds.bends(fixed_free, jax.grad(self.function)(fixed_params, *args))
+        _, grad = derivatives.value_and_grad(lambda p: self.function(p, *args), fixed_params)
+        bends = self.bounds.bends(fixed_free, grad)
         more = jax.tree.map(
             lambda bend, x, fixed: (jnp.sqrt(jnp.maximum(bend, 0) / 2) * (x - fixed)).ravel(),
             bends,

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nmjax import checks
+from nmjax import checks, derivatives
 from nmjax.arguments import Own, Slot, filled
+from nmjax.jaxprs import equations
 from nmjax.methods.protocol import Evaluation, ResidualSpace, nan_unless_finite
-from nmjax.solve.jacobian import check_fits_in_memory, jacobian_columns
 from nmjax.solve.model import Model, unit_of
 from nmjax.space import PyTree, Space
-from nmjax.staging import Program, equations, is_sealed, parametric, stage_model
+from nmjax.staging import Program, is_sealed, parametric, stage
 
 
 class Found(NamedTuple):
@@ -98,7 +98,7 @@ def make_objective(model: Model, own: Own, space: Space, needs: tuple[str, ...])
     with full_precision():
         if model.goal_on is None and model.validation is None and set(needs) <= {"grad", "hessian"}:
             model = _traced_if_quicker(model, own, space)
-        program = stage_model(_evaluate, (model, space, needs), space.weights, own)
+        program = stage(_evaluate, (model, space, needs), space.weights, own)
     if (residuals := program.output.parts.get("residuals")) is not None:
         space = ResidualSpace(**vars(space), num_residuals=residuals.size)
     return Objective(program, space, unit_of(loss))
@@ -120,8 +120,9 @@ def _traced_if_quicker(model: Model, own: Own, space: Space) -> Model:
     """
     if is_sealed(model):
         return model
-    program = stage_model(_scalar_loss, (model,), own, space.params)
-    if any(eqn.primitive.name.startswith("custom_") for eqn in equations(program.code.jaxpr)):
+    program = stage(_scalar_loss, (model,), own, space.params)
+    jaxpr = program.code.jaxpr
+    if jaxpr.is_high or any(eqn.primitive.name.startswith("custom_") for eqn in equations(jaxpr)):
         return model
     return Model(_TracedLoss(program, unit_of(model.loss)), (Slot(),) * len(own))
 
@@ -138,8 +139,8 @@ def _evaluate(
 
     def gradient(weights: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         # By leaf and then joined: differentiating through slices of the vector makes slow kernels.
-        value, pullback = jax.vjp(scalar_loss, space.unravel(weights))
-        grad = space.ravel(*pullback(jnp.asarray(1 / unit, value.dtype)))
+        value, by_leaf = derivatives.value_and_grad(scalar_loss, space.unravel(weights), 1 / unit)
+        grad = space.ravel(by_leaf)
         return grad, (value, grad)
 
     parts: dict[str, jax.Array] = {}
@@ -148,7 +149,7 @@ def _evaluate(
     elif "residuals" in needs:
         parts["residuals"] = _flat_residuals(loss, args, space, weights) / unit**0.5
     if "hessian" in needs:
-        parts["hessian"], (value, parts["grad"]) = jax.jacrev(gradient, has_aux=True)(weights)
+        parts["hessian"], (value, parts["grad"]) = derivatives.hessian(gradient, weights)
     elif "grad" not in parts:
         _, (value, parts["grad"]) = gradient(weights)
     parts["value"] = value / unit
@@ -189,12 +190,12 @@ def _linearized(
     """The loss, with its residuals, their Jacobian and its gradient, all from one pass."""
     flat = functools.partial(_flat_residuals, loss, args, space)
     residuals, push = jax.linearize(flat, weights)
-    check_fits_in_memory(len(residuals), weights)
+    derivatives.check_fits_in_memory(len(residuals), weights)
     if hasattr(loss, "nmjax_jacobian"):  # an MLP knows that its patterns are independent
         by_leaf = loss.nmjax_jacobian(space.unravel(weights), *args)
         columns = jax.vmap(space.ravel, -1, -1)(by_leaf)
     else:
-        columns = jacobian_columns(push, weights, residuals)
+        columns = derivatives.jacobian_columns(push, weights, residuals)
     value = jnp.sum(jnp.square(residuals))
     residuals, columns = (
         (part / unit_of(loss) ** 0.5).astype(space.dtype) for part in (residuals, columns)

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nmjax import checks
+from nmjax import checks, inputs
 from nmjax.solve.bounds import Bounds
 from nmjax.space import PyTree, Space, space_of
-from nmjax.staging import Program, stage_model
+from nmjax.staging import Program, stage
 
 Init = Callable[[jax.Array], PyTree]
 
@@ -36,7 +36,7 @@ def stage_draw(init: Init, key: Any, space: Space, bounds: Bounds | None) -> Pro
     Return None if `init` ignores its key: one start, again and again, would pass for many.
     """
     number = jax.ShapeDtypeStruct((), np.uint32)
-    draw = stage_model(_draw, (init, key, space, bounds), number, number)
+    draw = stage(_draw, (init, key, space, bounds), number, number)
     return draw if is_random(draw) else None
 
 
@@ -61,7 +61,7 @@ def _draw(
     if key.dtype == np.uint32:
         key = jax.random.wrap_key_data(key) if key.ndim else jax.random.key(key)
     key = jax.random.fold_in(jax.random.fold_in(key, trial), number + np.uint32(_FIRST_FOLD))
-    params = init(key)
+    params = inputs.read_start("init(key)", init(key))
     drawn = space_of(params, "init(key)")
     if (drawn.structure, drawn.shapes) != (space.structure, space.shapes):
         raise ValueError(

@@ -36,6 +36,8 @@ class Result:
         validation: the validation loss at `params`, or None.
         aux: with `has_aux`, what the loss returns beside its value at `params`.
         history: with `history=True`, a `History` of every evaluation.
+        num_hessians: the points whose Hessian the method needed; 0 for most methods. None if the
+            trials are from a store that does not hold it.
     """
 
     params: PyTree
@@ -52,6 +54,7 @@ class Result:
     validation: Any = None
     aux: PyTree = None
     history: History | None = None
+    num_hessians: Any = None
 
     @property
     def status(self) -> Any:
@@ -64,7 +67,7 @@ class Result:
         is_array = hasattr(self.status_code, "__array__")  # not so after `jax.eval_shape`
         names = ["status" if is_array else "status_code", "success", "value"]
         names += ["validation"] * (self.validation is not None)
-        names += ["num_evals", "num_grads", "num_jacobians", "num_steps"]
+        names += ["num_evals", "num_grads", "num_jacobians", "num_hessians", "num_steps"]
         fields = ", ".join(f"{name}={getattr(self, name)!s}" for name in names)
         return f"{type(self).__name__}({fields}, params=...)"
 
@@ -75,7 +78,10 @@ def result_of(task: Task, outcome: Outcome, own: Own) -> Result:
     if task.bounds is not None and hasattr(info, "map_params"):
         info = info.map_params(task.bounds.params)
     has_finished = (status == int(Status.CONVERGED)) | (status == int(Status.STOPPED_EARLY))
-    jacobians = 0 * outcome.num_evals if outcome.num_jacobians is None else outcome.num_jacobians
+    jacobians, hessians = (
+        0 * outcome.num_evals if count is None else count
+        for count in (outcome.num_jacobians, outcome.num_hessians)
+    )
     return Result(
         params=params,
         value=outcome.value,
@@ -90,4 +96,5 @@ def result_of(task: Task, outcome: Outcome, own: Own) -> Result:
         sensitivity=outcome.sensitivity,
         validation=outcome.validation,
         aux=None if task.aux is None else task.aux(params, own),
+        num_hessians=hessians,
     )

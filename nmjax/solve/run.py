@@ -47,6 +47,7 @@ def start_run(task: Task, weights: jax.Array, own: Own) -> Run:
         num_evals=zero,
         num_grads=zero,
         num_jacobians=zero if "jacobian" in rule.needs else None,
+        num_hessians=zero if "hessian" in rule.needs else None,
         num_steps=zero,
         info=info_of(rule, method),
         start_value=unknown.value if task.goal is None or task.patience is not None else None,
@@ -101,8 +102,8 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
             converged_at = jnp.where(is_in_doubt, best_value, converged_at)
             starts_afresh, is_level = has_strayed | is_in_doubt, is_level & ~is_in_doubt
         method = keep_if(~starts_afresh, method, _start_method(task, point))
-        afresh = Reply(point, num_grads=reply.num_grads, num_jacobians=reply.num_jacobians)
-        reply = choose(starts_afresh, afresh, reply)
+        counts = {k: getattr(reply, k) for k in ("num_grads", "num_jacobians", "num_hessians")}
+        reply = choose(starts_afresh, Reply(point, **counts), reply)
 
     num_evals, cost = before.num_evals + run.cost, reply.cost.astype(jnp.int32)
     is_local = not stops_itself(rule)
@@ -117,10 +118,9 @@ def advance_run(task: Task, run: Run, found: Found) -> Run:
             (cost > task.max_evals - num_evals, Status.MAX_EVALS),
         ),
         num_evals=num_evals,
-        num_grads=before.num_grads + reply.num_grads.astype(jnp.int32),
-        num_jacobians=None
-        if before.num_jacobians is None
-        else before.num_jacobians + reply.num_jacobians.astype(jnp.int32),
+        num_grads=_counted(before.num_grads, reply.num_grads),
+        num_jacobians=_counted(before.num_jacobians, reply.num_jacobians),
+        num_hessians=_counted(before.num_hessians, reply.num_hessians),
         num_steps=before.num_steps + (is_iterate & ~run.is_at_a_start).astype(jnp.int32),
         info=info_of(rule, method),
         start_value=None
@@ -161,6 +161,10 @@ def supply_start(task: Task, run: Run, weights: jax.Array) -> Run:
         method = restarted(method, weights, task.objective.space)
     draws = Draws(run.draws.number + 1, is_waiting=jnp.bool_(False), is_next=jnp.bool_(True))
     return run._replace(request=weights, method=method, draws=draws)
+
+
+def _counted(total: jax.Array | None, more: jax.Array) -> Any:
+    return None if total is None else total + more.astype(jnp.int32)
 
 
 def _read(task: Task, run: Run, found: Found) -> tuple[Any, Evaluation]:

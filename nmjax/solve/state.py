@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
     num_grads: jax.Array
     num_jacobians: jax.Array | None
     """None, which costs nothing, unless the rule needs them."""
+    num_hessians: jax.Array | None
     num_steps: jax.Array
     info: PyTree
     start_value: jax.Array | None

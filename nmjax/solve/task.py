@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.typing import ArrayLike
 
-from nmjax import checks
+from nmjax import arguments, checks, inputs
 from nmjax.methods import convergence
 from nmjax.methods.protocol import Rule, draws_starts, stops_itself, without_restarts
 from nmjax.problem import Problem
 from nmjax.solve.bounds import Bounds
+from nmjax.solve.casts import check_casts
 from nmjax.solve.history import read_option
 from nmjax.solve.model import aux_of, model_of
 from nmjax.solve.objective import Objective, full_precision, make_objective
 from nmjax.solve.restarts import stage_draw
 from nmjax.space import PyTree, Space
-from nmjax.staging import Program, stage_model
+from nmjax.staging import Program, stage
 
 
 class Task(NamedTuple):
@@ -43,6 +44,7 @@ def make_task(problem: Problem, rule: Rule, space: Space, key: Any, history: Any
     """Check a user's arguments and trace the loss. Nothing is compiled."""
     goal, gtol, budget = checks.limits(problem.goal, problem.gtol, problem.max_evals)
     history = read_option(history, space)
+    inputs.check_data("args", arguments.with_rows(problem.args))
     is_gauss_newton = "jacobian" in rule.needs and not stops_itself(without_restarts(rule))
     model, own, bounds = model_of(problem, space, is_gauss_newton)
     if goal is None:
@@ -55,6 +57,7 @@ def make_task(problem: Problem, rule: Rule, space: Space, key: Any, history: Any
     if gtol is None and (goal is None or stops_itself(rule)):
         gtol = convergence.default_gtol(min(space.dtypes))
     objective = make_objective(model, own, space, rule.needs)
+    check_casts(problem, objective.program)
     if isinstance(goal, float):
         found = objective.program.output
         goal = _rounded_down(goal, (found.value if found.measure is None else found.measure).dtype)
@@ -62,7 +65,7 @@ def make_task(problem: Problem, rule: Rule, space: Space, key: Any, history: Any
     aux = None
     if problem.has_aux:
         with full_precision():
-            aux = stage_model(aux_of, (problem.loss, model.args), space.params, own)
+            aux = stage(aux_of, (problem.loss, model.args), space.params, own)
     return Task(rule, objective, goal, gtol, _as_data(budget), patience, draw, bounds, aux, history)
 
 

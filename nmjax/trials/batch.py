@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Protocol
 
 import jax
@@ -20,7 +20,7 @@ from nmjax.staging import stage
 from nmjax.storage import trees
 from nmjax.storage.folder import Columns, decode, encode
 from nmjax.trials import devices
-from nmjax.trials.engine import Design, Engine, compile_engine, design_engine
+from nmjax.trials.engine import BACKENDS, Design, Engine, compile_engine, design_engine
 from nmjax.trials.host import Finished, run_pools
 from nmjax.trials.presenting import presenter
 from nmjax.trials.progress import progress_bar
@@ -46,16 +46,24 @@ class Batch:
     """Checked and traced when it is made, so that errors come before anything is compiled."""
 
     def __init__(
-        self, problem: Problem, rule: Rule, starts: Starts, history: Any, keep_params: bool
+        self,
+        problem: Problem,
+        rule: Rule,
+        starts: Starts,
+        history: Any,
+        keep_params: bool,
+        backend: str,
     ) -> None:
         self._compile_seconds = 0.0
         self.problem, self.starts = problem, starts
         self.keep_params = checks.flag("keep_params", keep_params)
-        self.aim = Aim.of(problem, is_per_trial=bool(starts.own))
+        checks.choice("backend", backend, dict.fromkeys(BACKENDS))
+        self._backend = backend
+        self.aim = Aim.of(problem, bool(starts.own), starts.space.size)
         self._own = arguments.shapes_of_one(starts.own)
         with self._compiling():
             self.task = make_task(problem, rule, starts.space, np.uint32(starts.seed), history)
-            self._design = design_engine(self.task, self._own, starts.count)
+            self._design = design_engine(self.task, self._own, starts.count, backend)
             run = self._design.programs.start.output
             self._present = stage(result_of, (self.task,), run.outcome, self._own)
         entry = run.recorder and run.recorder.entry
@@ -92,13 +100,20 @@ class Batch:
             for message in devices.from_the_others(encode(table.part(share))):
                 table.add(decode(message))
         timing = Timing(time.perf_counter() - began, self._compile_seconds) if is_whole else None
-        return Trials.of(self.names, *table.first(count), self.aim, timing)
+        backend = "vmap" if engine.plan.layout.is_plain else "tuned"
+        ran_on = backend if engine.pools else None
+        return Trials.of(self.names, *table.first(count), self.aim, timing, ran_on)
+
+    def keep_only(self, fields: Collection[str]) -> None:
+        """Leave the other fields of the results None, as for a store that does not hold them."""
+        self.row = {name: row if name in fields else None for name, row in self.row.items()}
+        self.names = trees.names_of(self.row)
 
     def probe(self, numbers: np.ndarray, max_evals: int, as_among: int) -> Columns:
         """Run some trials on a short budget, in the pool that `as_among` trials would get."""
         task = self.task._replace(max_evals=np.int32(min(max_evals, self.aim.max_evals)))
         with self._compiling():
-            design = design_engine(task, self._own, as_among)
+            design = design_engine(task, self._own, as_among, self._backend)
         parts: list[Columns] = []
         self._run(self._compiled(design, len(numbers)), numbers.astype(np.int32), parts.append)
         parts = [part for part in parts if len(part[NUMBER])]
@@ -134,8 +149,9 @@ class Batch:
         def deliver_columns(finished: Finished) -> None:
             columns = {}
             if len(finished.numbers):
-                leaves = jax.tree.leaves(vars(present(finished)) | {"history": finished.history})
-                columns = dict(zip(names, leaves, strict=True))
+                fields = vars(present(finished)) | {"history": finished.history}
+                kept = {k: field for k, field in fields.items() if self.row[k] is not None}
+                columns = dict(zip(names, jax.tree.leaves(kept), strict=True))
             deliver(columns | {NUMBER: finished.numbers})
 
         run_pools(engine, self.starts, numbers, deliver_columns)

@@ -1,5 +1,6 @@
 """Trace a task, choose the shape of its pools, and compile one for each device."""
 
+import contextlib
 import functools
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -8,16 +9,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nmjax import memory
+from nmjax import cache, guards, memory
 from nmjax.arguments import Own
 from nmjax.solve.run import advance_run, start_run, supply_start
 from nmjax.solve.task import Task
-from nmjax.staging import Code, calls_back, stage
+from nmjax.staging import Code, Program, calls_back, stage
 from nmjax.trials.devices import local_devices, pool_devices
 from nmjax.trials.options import compiler_options
 from nmjax.trials.plan import Plan, make_plan
 from nmjax.trials.pool import Block, Pool, Programs, advance_pool, empty_pool
 from nmjax.trials.workload import workload_of
+
+BACKENDS = "auto", "tuned", "vmap"
 
 _COPIES = 3  # of a pool's state: the empty one, and those before and after a call
 
@@ -29,6 +32,17 @@ class Design(NamedTuple):
     plan: Plan
     devices: list[jax.Device]
     """One for each pool."""
+    may_fall_back: bool
+    """Whether plain `vmap` takes over if the tuned back end cannot compile the programs."""
+
+
+class Compiled(NamedTuple):
+    """The code of a pool, for one device."""
+
+    plan: Plan
+    advance: jax.stages.Compiled
+    empty: Pool
+    calls_lapack: bool
 
 
 class Ready(NamedTuple):
@@ -36,7 +50,8 @@ class Ready(NamedTuple):
 
     device: jax.Device
     advance: jax.stages.Compiled
-    programs: Programs
+    data: list[Any]
+    """Of each of the programs."""
     empty: Pool
 
 
@@ -45,9 +60,11 @@ class Engine(NamedTuple):
 
     plan: Plan
     pools: list[Ready]
+    limits_blas: bool
+    """Whether LAPACK must keep to one thread, because the pools take the cores."""
 
 
-def design_engine(task: Task, own: Own, trials: int) -> Design:
+def design_engine(task: Task, own: Own, trials: int, backend: str = "auto") -> Design:
     """Trace the parts of a run, and refuse a pool that cannot fit. `own` holds shapes."""
     weights, evaluate = task.objective.space.weights, task.objective.program
     start = stage(start_run, (task,), weights, own)
@@ -57,6 +74,8 @@ def design_engine(task: Task, own: Own, trials: int) -> Design:
     is_cpu = devices[0].platform == "cpu"
     each = trials if is_cpu else math.ceil(trials / (len(local_devices()) * jax.process_count()))
     plan = make_plan(devices[0].platform, each, load)
+    if backend == "vmap":
+        plan = plan.plain()
     if calls_back(evaluate.code):  # which may be slow, and Ctrl-C waits for a refill
         plan = plan._replace(ticks=1)
     size, available = 4 * plan.lanes * (_COPIES * load.state + load.largest), memory.device_memory()
@@ -67,39 +86,66 @@ def design_engine(task: Task, own: Own, trials: int) -> Design:
         "Use a method that keeps less, such as `nmjax.lbfgs()`, or a smaller model or data set.",
     )
     if is_cpu:  # where pools share the memory
-        devices = devices[: int(min(available / size, len(devices)))]
-    return Design(Programs(start, evaluate, advance, task.draw, supply), plan, devices)
+        devices = devices[: int(min(available / size, math.ceil(trials / plan.lanes)))]
+    programs = Programs(start, evaluate, advance, task.draw, supply)
+    return Design(programs, plan, devices, may_fall_back=backend == "auto")
 
 
 def compile_engine(design: Design, trials: int) -> Engine:
     """With no more pools than this many trials can fill."""
-    programs, plan, devices = design
-    codes = tuple(program and program.code for program in programs)
+    programs, plan, devices, may_fall_back = design
+    codes = tuple(None if program is None else program.code for program in programs)
     ready: dict[jax.Device, Ready] = {}
+    # It goes by all the pools, as LAPACK's rounding must not change when a store is resumed.
+    is_crowded, limits_blas = plan.platform == "cpu" and len(devices) > 1, False
     devices = devices[: math.ceil(trials / plan.lanes)]
     for device in dict.fromkeys(devices):
-        advance, empty, may_deadlock = _compile(plan, codes, device)
-        ready[device] = Ready(device, advance, _with_tables_on(device, programs), empty)
-        if may_deadlock:
-            return Engine(plan, [ready[device]])
-    return Engine(plan, [ready[device] for device in devices])
+        plan, advance, empty, calls_lapack = cache.remembered(
+            (design.plan, codes, device, may_fall_back, cache.jax_settings()),
+            functools.partial(_compile_or_fall_back, design.plan, codes, device, may_fall_back),
+            lambda: sum(code.count_operations() for code in codes if code),
+        )
+        ready[device] = Ready(device, advance, _with_tables_on(device, _data_of(programs)), empty)
+        limits_blas = calls_lapack and is_crowded
+    return Engine(plan, [ready[device] for device in devices], limits_blas)
 
 
-def _with_tables_on(device: jax.Device, programs: Programs) -> Programs:
+def _data_of(programs: Programs) -> list[Any]:
+    return [program and program.data for program in programs]
+
+
+def _with_tables_on(device: jax.Device, data: list[Any]) -> list[Any]:
     """Copy each large array once, though several programs hold it. Small ones go with the call."""
     tables: dict[int, Any] = {
         id(leaf): leaf
-        for leaf in jax.tree.leaves(programs)
+        for leaf in jax.tree.leaves(data)
         if isinstance(leaf, jax.Array) or getattr(leaf, "size", 1) > 2**10
     }
     tables = jax.device_put(tables, device)
-    return jax.tree.map(lambda leaf: tables.get(id(leaf), leaf), programs)
+    return jax.tree.map(lambda leaf: tables.get(id(leaf), leaf), data)
 
 
-@functools.lru_cache(maxsize=64)
-def _compile(
-    plan: Plan, codes: tuple[Code | None, ...], device: jax.Device
-) -> tuple[jax.stages.Compiled, Pool, bool]:
+def _compile_or_fall_back(
+    plan: Plan, codes: tuple[Code | None, ...], device: jax.Device, may_fall_back: bool
+) -> Compiled:
+    if may_fall_back:
+        # The tuned back end maps one operation at a time, which not every operation allows. If the
+        # fault is the program's own, plain `vmap` will raise it again.
+        with contextlib.suppress(Exception):
+            return _compile(plan, codes, device)
+        plan = plan.plain()
+    return _compile(plan, codes, device)
+
+
+def _compile(plan: Plan, codes: tuple[Code | None, ...], device: jax.Device) -> Compiled:
+    # The tuned back end's options make XLA keep barriers.
+    store = guards.stored_anywhere if plan.layout.is_plain else jax.lax.optimization_barrier
+    guarded = [code and code.guarded(store) for code in codes]
+
+    def advance(data: list[Any], *args: Any) -> Any:
+        programs = (code and Program(code, of) for code, of in zip(guarded, data, strict=True))
+        return advance_pool(plan, Programs(*programs), *args)  # type: ignore[arg-type]
+
     programs = Programs(*(code and code.abstract() for code in codes))  # type: ignore[arg-type]
     run, zero = programs.start.output, np.int32(0)
     pool = jax.device_put(empty_pool(plan, run), device)
@@ -107,12 +153,11 @@ def _compile(
         lambda row: jax.ShapeDtypeStruct((plan.capacity, *row.shape), row.dtype),
         (run.request, run.own, zero),
     )
-    jitted = jax.jit(functools.partial(advance_pool, plan), compiler_options=compiler_options(plan))
+    jitted = jax.jit(advance, compiler_options=compiler_options(plan))
     end = np.zeros(plan.lanes, np.int32) if plan.is_pinned else zero
-    lowered = jitted.lower(programs, Block(starts, own, numbers, end), pool, zero)
-    # Batched LAPACK calls wait on XLA's thread pool, and two threads of them can deadlock it.
-    may_deadlock = plan.lanes > 1 and "@lapack_" in lowered.as_text()
-    return _interruptibly(lowered), pool, may_deadlock
+    lowered = jitted.lower(_data_of(programs), Block(starts, own, numbers, end), pool, zero)
+    calls_lapack = any(guards.calls_lapack(code.jaxpr) for code in guarded if code)
+    return Compiled(plan, _interruptibly(lowered), pool, calls_lapack)
 
 
 def _interruptibly(lowered: jax.stages.Lowered) -> jax.stages.Compiled:

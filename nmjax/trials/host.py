@@ -1,5 +1,6 @@
 """Drives pools from the host: a thread for each, which takes a block of trials at a time."""
 
+import contextlib
 import functools
 import math
 import threading
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from nmjax.arguments import Own
 from nmjax.solve.history import History
@@ -50,8 +52,9 @@ def run_pools(
             while not cancelled.is_set() and (block := next(blocks, None)) is not None:
                 _run_block(engine, pool, starts, block, deliver_alone, cancelled)
 
+    limit = threadpool_limits(1, "blas") if engine.limits_blas else contextlib.nullcontext()
     # Even a lone pool gets a thread, so that Ctrl-C never lands inside a user's callback.
-    with ThreadPoolExecutor(threads) as executor:
+    with limit, ThreadPoolExecutor(threads) as executor:
         try:
             futures = [executor.submit(work, pool) for pool in range(threads)]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:
@@ -80,7 +83,7 @@ def _run_block(
     deliver: Callable[[Finished], None],
     cancelled: threading.Event,
 ) -> None:
-    plan, (device, advance, programs, pool) = engine.plan, engine.pools[which]
+    plan, (device, advance, data, pool) = engine.plan, engine.pools[which]
     size, is_empty = len(numbers), numbers < 0
     end: Any = np.int32(size)
     if plan.is_pinned:
@@ -93,7 +96,7 @@ def _run_block(
     has_work, ticks, delivered_at = True, plan.ticks, time.perf_counter()
     while has_work:
         began = time.perf_counter()
-        pool, is_busy, log = advance(programs, block, pool, np.int32(ticks))
+        pool, is_busy, log = advance(data, block, pool, np.int32(ticks))
         has_work = bool(is_busy) and not cancelled.is_set()
         now = time.perf_counter()
         ticks = min(math.ceil(ticks * _SECONDS_PER_CALL / (now - began)), 2**30)

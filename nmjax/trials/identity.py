@@ -1,7 +1,8 @@
 """What a store records of how its trials are made, so that no others are mixed with them.
 
 Each aspect may have a plain `value`, and a digest of its traced `code`. Other releases of the
-libraries trace differently, and a trace does not show what a callback does. Then a probe must do.
+libraries trace differently, and a trace does not show all that code does, such as a callback's
+answers. So a probe is always run too.
 """
 
 import functools
@@ -15,9 +16,10 @@ import numpy as np
 
 from nmjax import arguments
 from nmjax.fingerprint import contents_of, digest
+from nmjax.inputs import as_array, is_data
 from nmjax.solve.model import model_of
 from nmjax.solve.objective import make_objective
-from nmjax.staging import Program, calls_back, is_data
+from nmjax.staging import Program
 from nmjax.status import Status
 from nmjax.storage import trees
 from nmjax.storage.folder import Columns, Folder, Json, StoreError
@@ -27,7 +29,9 @@ from nmjax.trials.table import NUMBER
 INPUTS = "inputs_crc32"
 _PROBED_TRIALS = 3
 _PROBED_EVALS = 5
+_RANDOM_SETTINGS = "jax_default_prng_impl", "jax_threefry_partitionable"
 _IN_WORDS = {
+    "random numbers": f"random numbers, as set by {' and '.join(_RANDOM_SETTINGS)}",
     "loss": "loss, or the data that it reads",
     "inputs": "per-trial data or given starts",
     "columns": "results' names or shapes",
@@ -48,13 +52,11 @@ class Identity:
         problem, task, starts = batch.problem, batch.task, batch.starts
         model, own, _ = model_of(problem, starts.space)
         loss = make_objective(model, own, starts.space, ("grad",)).program
-        self._calls_back = any(
-            p and calls_back(p.code) for p in (batch.step_program, loss, task.aux)
-        )
         values = {
             "dtype": sorted({str(dtype) for dtype in starts.space.dtypes}),
             "params": [jax.tree.leaves(batch.names["params"]), [*map(list, starts.space.shapes)]],
             "seed": starts.seed,
+            "random numbers": [getattr(jax.config, name) for name in _RANDOM_SETTINGS],
             "goal": batch.aim.goal,
             "max_evals": batch.aim.max_evals,
             "gtol": batch.aim.gtol,
@@ -109,7 +111,7 @@ class Identity:
             is_wanted = part[NUMBER] < self._batch.starts.count
             if np.any(self.inputs(part[NUMBER][is_wanted])[INPUTS] != part[INPUTS][is_wanted]):
                 raise _refusal(folder, "inputs")
-        if "probe" in stored and (self._calls_back or stored["releases"] != self._releases):
+        if "probe" in stored:
             probe = self._probe(stored["probe"]["as_among"])
             for name in ["starts", "loss"] + ["method"] * is_own:
                 if not _agree(stored["probe"][name], probe[name]):
@@ -119,7 +121,7 @@ class Identity:
         """The part of `check` that runs nothing."""
         traces_alike = folder.contents["releases"] == self._releases
         for name, new in aspects.items():
-            old = folder.contents["identity"].get(name, {})
+            old = folder.contents["identity"].get(name, new)  # an earlier release may lack it
             if old.get("value") != new.get("value"):
                 shown = f" ({old.get('value')}, not {new['value']})"
                 raise _refusal(folder, name, shown if len(shown) < 40 else "")
@@ -178,7 +180,7 @@ def _digest_of_data(tree: Any) -> str:
         if not is_data(leaf):
             hasher.update(digest(leaf).encode())
             continue
-        array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+        array = leaf if isinstance(leaf, jax.Array) else as_array(leaf)
         if isinstance(array, np.ndarray):
             array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
         hasher.update(f"{array.dtype}{array.shape}".encode() + contents_of(array))

@@ -18,9 +18,11 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
+from nmjax import jaxprs
 from nmjax.fingerprint import fingerprint
+from nmjax.jaxprs import CALLS
 from nmjax.space import PyTree
-from nmjax.staging import Program, equations
+from nmjax.staging import Program
 from nmjax.trials import kernels
 from nmjax.trials.layout import Layout, Value
 from nmjax.trials.products import dot
@@ -39,18 +41,16 @@ _REDUCTIONS = {
     "reduce_max": (lax.reduce_max, lax.max),
     "reduce_min": (lax.reduce_min, lax.min),
 }
-CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _FEW_ROWS = 32
 
 # What has been computed, by operation and operands. XLA finds no repeats across our barriers.
 _Done = dict[Hashable, list[Value]]
 
 
-@functools.partial(jax.jit, static_argnums=0, inline=True)
 def map_lanes(layout: Layout, program: Program, *args: PyTree) -> PyTree:
     """The same as `jax.vmap(program, in_axes=layout.axis, out_axes=layout.axis)(*args)`."""
     jaxpr = program.code.jaxpr
-    if any(eqn.primitive.name == "new_ref" for eqn in equations(jaxpr)):  # needs the whole picture
+    if layout.is_plain:
         return jax.vmap(program, layout.axis, layout.axis)(*args)
     inputs = _shared(program.data) + _stored(jax.tree.leaves(args))
     # What reads a new state should not compute it again from the old, which is then overwritten.
@@ -116,9 +116,7 @@ def _map_call(layout: Layout, called: Any, inputs: Sequence[Value], done: _Done)
 
 def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     name, params = eqn.primitive.name, eqn.params
-
-    def bind(*arrays: Any) -> Any:
-        return eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
+    bind = functools.partial(jaxprs.bind, eqn)
 
     def as_list(outputs: Any) -> list[Any]:
         return outputs if eqn.primitive.multiple_results else [outputs]
@@ -136,6 +134,10 @@ def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
         ]
     if not any(value.has_lanes for value in inputs):
         return _shared(as_list(bind(*(value.array for value in inputs))))
+    if name == "optimization_barrier":
+        for value in inputs:
+            value.settle()
+        return inputs
     if name == "cond" and layout.is_cpu and inputs[0].has_lanes and _is_plain_if(eqn):
         return _map_if(layout, inputs[0].array != 0, params["branches"], inputs[1:])
 

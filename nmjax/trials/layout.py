@@ -16,6 +16,8 @@ class Layout(NamedTuple):
     is_last: bool
     """Last, for SIMD across trials, or first, for SIMD along each trial's own arrays."""
     is_cpu: bool
+    is_plain: bool = False
+    """Whether `jax.vmap` maps each whole program, with none of the tuned rules."""
 
     @property
     def axis(self) -> int:

@@ -10,6 +10,8 @@ from nmjax.trials.plan import Plan
 
 def compiler_options(plan: Plan) -> dict[str, Any]:
     """Those that this release of jaxlib knows."""
+    if plan.layout.is_plain:
+        return {}
     by_platform: dict[str, dict[str, Any]] = {
         "cpu": _cpu_options(plan),
         # Lets a step's many small kernels overlap. Do not also unroll loops into command buffers:

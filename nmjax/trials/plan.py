@@ -36,6 +36,10 @@ class Plan(NamedTuple):
         """The most restarts in one refill. On a CPU, drawing costs more than a tiny loss does."""
         return max(self.lanes // 4, 1) if self.layout.is_cpu else self.lanes
 
+    def plain(self) -> "Plan":
+        """The same pool under plain `jax.vmap`, which keeps the lanes first."""
+        return self._replace(layout=self.layout._replace(is_last=False, is_plain=True))
+
 
 def make_plan(platform: str, trials: int, load: Workload) -> Plan:
     """Choose among few widths, so that few programs are compiled."""

@@ -76,8 +76,9 @@ def advance_pool(
 
     A history is logged as it goes, and the call also ends when its log is full.
     """
-    layout = plan.layout
-    evaluate, advance = hoisted(layout, programs.evaluate), hoisted(layout, programs.advance)
+    layout, evaluate, advance = plan.layout, programs.evaluate, programs.advance
+    if not layout.is_plain:
+        evaluate, advance = hoisted(layout, evaluate), hoisted(layout, advance)
 
     def one_round(carry: tuple[Pool, Log | None, jax.Array]) -> tuple[Pool, Log | None, jax.Array]:
         pool, log, ticks_left = _refill(plan, programs, block, carry[0]), carry[1], carry[2]
@@ -148,7 +149,7 @@ def _refill(plan: Plan, programs: Programs, block: Block, pool: Pool) -> Pool:
     # Lanes with no trial left to take hold a copy of some start, marked as idle.
     taken = jnp.clip(next_trial, 0, plan.capacity - 1)
     rows, own = block.starts[taken], tuple(laid_out(table[taken]) for table in block.own)
-    if runs.draws is None:
+    if runs.draws is None or programs.supply is None:
         weights = laid_out(rows)
     else:
         is_waiting = runs.draws.is_waiting & ~is_idle

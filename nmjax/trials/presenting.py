@@ -10,7 +10,7 @@ import numpy as np
 from nmjax.solve.result import Result, result_of
 from nmjax.solve.task import Task
 from nmjax.space import PyTree
-from nmjax.staging import Program
+from nmjax.staging import Program, jitted
 from nmjax.trials.engine import Design
 from nmjax.trials.host import Finished, padded
 
@@ -26,14 +26,15 @@ def presenter(task: Task, design: Design, program: Program) -> Callable[[Finishe
     shapes = jax.tree.map(
         lambda row: jax.ShapeDtypeStruct((width, *row.shape), row.dtype), (run.outcome, run.own)
     )
-    compiled = _map_rows.lower(is_in_turn, program, shapes).compile()
+    mapped = jitted(program.code, _in_turn if is_in_turn else _at_once)
+    compiled = mapped.lower(program.data, shapes).compile()
 
     def present(finished: Finished) -> Result:
         size = len(finished.numbers)
         length = width * math.ceil(size / width)
         rows = jax.tree.map(functools.partial(padded, length), (finished.outcome, finished.own))
         chunks = [
-            compiled(program, jax.tree.map(lambda leaf, i=i: leaf[i : i + width], rows))
+            compiled(program.data, jax.tree.map(lambda leaf, i=i: leaf[i : i + width], rows))
             for i in range(0, size, width)
         ]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *chunks)
@@ -41,6 +42,9 @@ def presenter(task: Task, design: Design, program: Program) -> Callable[[Finishe
     return present
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _map_rows(is_in_turn: bool, program: Program, rows: tuple[PyTree, ...]) -> PyTree:
-    return jax.lax.map(lambda row: program(*row), rows) if is_in_turn else jax.vmap(program)(*rows)
+def _in_turn(program: Program, rows: tuple[PyTree, ...]) -> PyTree:
+    return jax.lax.map(lambda row: program(*row), rows)
+
+
+def _at_once(program: Program, rows: tuple[PyTree, ...]) -> PyTree:
+    return jax.vmap(program)(*rows)

@@ -37,6 +37,7 @@ class _About(NamedTuple):
     aim: Aim
     timing: Timing | None = None
     best_params: PyTree = None
+    backend: str | None = None
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -57,7 +58,8 @@ class Trials(Printable, Result):
         columns: Columns,
         best: Columns,
         aim: Aim,
-        timing: Timing | None,
+        timing: Timing | None = None,
+        backend: str | None = None,
     ) -> "Trials":
         """From what a `Table` holds. `names` has each field, with names in place of arrays."""
         best_params = jax.tree.map(best.__getitem__, names["params"]) if best else None
@@ -65,7 +67,7 @@ class Trials(Printable, Result):
         fields = jax.tree.map(
             columns.__getitem__, names if has_params else names | {"params": None}
         )
-        return cls(**fields, _about=_About(aim, timing, best_params))
+        return cls(**fields, _about=_About(aim, timing, best_params, backend))
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
         return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in _FIELDS], None
@@ -101,6 +103,11 @@ class Trials(Printable, Result):
     def timing(self) -> Timing | None:
         """None for a selection of trials, and if any came from a store."""
         return self._about and self._about.timing
+
+    @property
+    def backend(self) -> str | None:
+        """Which ran them, "tuned" or "vmap". None for a selection, and if all came from a store."""
+        return self._about and self._about.backend
 
     @property
     def aim(self) -> Aim:
@@ -199,9 +206,13 @@ def summary_frame(runs: "dict[str, Trials]", scoring: Scoring) -> "pd.DataFrame"
 
     from nmjax.analysis.summary import summarize
 
-    has_jacobians = any(trials.num_jacobians.any() for trials in runs.values())
+    used = [
+        kind
+        for kind in ("jacobians", "hessians")
+        if any(np.any(getattr(trials, f"num_{kind}")) for trials in runs.values())
+    ]
     rows = [
-        summarize(trials, scoring.success[label], has_jacobians)
+        summarize(trials, scoring.success[label], scoring.cost[label], used)
         | (trials.timing or Timing(np.nan, np.nan))._asdict()
         for label, trials in runs.items()
     ]

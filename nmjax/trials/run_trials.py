@@ -23,6 +23,7 @@ def run_trials(
     history: bool | str = False,
     keep_params: bool = True,
     store: str | os.PathLike[str] | None = None,
+    backend: str = "auto",
 ) -> Trials:
     """Train from many starts at once, on every core and device. Call it outside `jax.jit`.
 
@@ -36,6 +37,8 @@ def run_trials(
         keep_params: if False, only `trials.best` has params, which saves memory.
         store: a folder in which to save trials as they end. The same call resumes from it, more
             `trials` extend it, and `load` reads it.
+        backend: how the trials are mapped. "tuned" lays each operation out for speed, and "vmap" is
+            plain `jax.vmap`. "auto" takes the first, unless it cannot run the loss.
 
     Example:
         >>> import nmjax
@@ -45,7 +48,7 @@ def run_trials(
     """
     place = None if store is None else Place.of(store)
     prepared = prepare_starts(problem, trials, seed, starts)
-    batch = Batch(problem, rule_or_default(method), prepared, history, keep_params)
+    batch = Batch(problem, rule_or_default(method), prepared, history, keep_params, backend)
     if place is None:
         return batch.run()
     stored = StoredBatch(batch, place)

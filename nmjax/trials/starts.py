@@ -6,16 +6,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from nmjax import arguments, checks, memory
+from nmjax import arguments, checks, inputs, memory
 from nmjax.arguments import Own
 from nmjax.problem import Problem
 from nmjax.solve.bounds import Bounds, read_bounds
 from nmjax.solve.restarts import is_random
 from nmjax.space import PyTree, Space, space_of
-from nmjax.staging import Program, run_staged, stage_model
+from nmjax.staging import Program, jitted, run_staged, stage
 from nmjax.trials.devices import local_devices
 from nmjax.trials.plan import draw_width
 
@@ -86,8 +85,9 @@ def prepare_starts(problem: Problem, trials: int | None, seed: int, starts: PyTr
     counts = {} if trials is None else {"trials": checks.whole_number("trials", trials, 1)}
     seed, (_, own) = checks.seed("seed", seed), arguments.split(tuple(problem.args))
     number = jax.ShapeDtypeStruct((), np.uint32)
-    init = None if problem.init is None else stage_model(_start, (problem.init,), number, number)
+    init = None if problem.init is None else stage(_start, (problem.init,), number, number)
     if starts is not None:
+        starts = inputs.read_start("starts", starts)
         space, counts["starts"] = _describe(starts, init)
     elif init is None:
         raise ValueError("The problem has no `init`, so give `starts`.")
@@ -112,7 +112,7 @@ def prepare_starts(problem: Problem, trials: int | None, seed: int, starts: PyTr
 
 
 def _start(init: Any, seed: jax.Array, trial: jax.Array) -> PyTree:
-    params = init(jax.random.fold_in(jax.random.key(seed), trial))
+    params = inputs.read_start("init(key)", init(jax.random.fold_in(jax.random.key(seed), trial)))
     space_of(params, "init(key)")
     return params
 
@@ -123,40 +123,38 @@ class _Drawer:
     def __init__(
         self, init: Any, program: Program, space: Space, bounds: Bounds | None, seed: int
     ) -> None:
-        self._init, self._arguments = init, (space, program, bounds, np.uint32(seed))
+        self._init, self._space, self._bounds, self._seed = init, space, bounds, np.uint32(seed)
+        self._draw = stage(_weights_of, (space, program, bounds, self._seed), np.uint32(0))
         self._width = draw_width(local_devices()[0].platform, space.size)
 
     def __call__(self, numbers: np.ndarray) -> np.ndarray:
         width, draw = self._width, self.compiled
         padded = np.resize(numbers.astype(np.uint32), (-(-len(numbers) // width), width))
-        chunks = [draw(*self._arguments, chunk) for chunk in padded]
+        chunks = [draw(self._draw.data, chunk) for chunk in padded]
         return np.concatenate(chunks)[: len(numbers)]
 
     @functools.cached_property
     def compiled(self) -> jax.stages.Compiled:
-        space, program, bounds, seed = self._arguments
-        first = np.arange(self._width, dtype=np.uint32)
-        draw = _draw_chunk.lower(*self._arguments, first).compile()
-        if not is_random(program):
+        data, first = self._draw.data, np.arange(self._width, dtype=np.uint32)
+        draw = jitted(self._draw.code, _for_each).lower(data, first).compile()
+        if not is_random(self._draw):
             # One fixed start may be meant. NumPy's random numbers, frozen by tracing, are not.
-            again = _start(self._init, jnp.uint32(seed), jnp.uint32(0))
-            again = space.ravel(again if bounds is None else bounds.free(again))
-            if not np.allclose(again, draw(*self._arguments, first)[0], 1e-3, 0, equal_nan=True):
+            init = functools.partial(_start, self._init)
+            again = _weights_of(self._space, init, self._bounds, self._seed, first[0])
+            if not np.allclose(again, draw(data, first)[0], 1e-3, 0, equal_nan=True):
                 raise ValueError(
                     "`init` must draw from its key, with `jax.random`, not from NumPy."
                 )
         return draw
 
 
-@jax.jit
-def _draw_chunk(
-    space: Space, init: Program, bounds: Bounds | None, seed: jax.Array, trials: jax.Array
-) -> jax.Array:
-    def draw(trial: jax.Array) -> jax.Array:
-        params = init(seed, trial)
-        return space.ravel(params if bounds is None else bounds.free(params))
+def _weights_of(space: Space, init: Any, bounds: Bounds | None, seed: Any, trial: Any) -> jax.Array:
+    params = init(seed, trial)
+    return space.ravel(params if bounds is None else bounds.free(params))
 
-    return jax.vmap(draw)(trials)
+
+def _for_each(program: Program, trials: jax.Array) -> jax.Array:
+    return jax.vmap(program)(trials)
 
 
 def _describe(starts: PyTree, init: Program | None) -> tuple[Space, int]:

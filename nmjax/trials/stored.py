@@ -59,9 +59,11 @@ class StoredBatch:
     """A batch and its store. Making one reads and checks the store, and writes nothing."""
 
     def __init__(self, batch: Batch, place: Place) -> None:
-        self.identity = Identity(batch)
         self._batch, self._place, self._folder = batch, place, place.existing("trials")
         self._table = Table(batch.starts.count, batch.keep_params)
+        if self._folder is not None:
+            batch.keep_only(self._folder.contents["fields"])
+        self.identity = Identity(batch)
         if self._folder is not None:
             self._read(self._folder)
 

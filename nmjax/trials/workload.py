@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend import core
 
-from nmjax.staging import Code, equations
-from nmjax.trials.lanes import CALLS
+from nmjax.jaxprs import CALLS, equations
+from nmjax.staging import Code
 
 _RESHAPES = {"broadcast_in_dim", "reshape", "slice", "squeeze", "transpose", "jit"}
 _SHORT_ROW = 24

@@ -1,15 +1,17 @@
 import html
 import re
 import statistics
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from markdown_it import MarkdownIt
 
 import nmjax
-from tests.helpers import rosenbrock
+from tests.helpers import bowl, rosenbrock
 
 PARITY = nmjax.problems.parity()
 
@@ -165,3 +167,26 @@ def test_jacobians_are_shown_only_if_some_method_used_any(study):
     assert frame.loc["LM", "grads_max"] == 0
     assert "Jacobians" in str(mixed)
     assert f"{mean:.1f}" in str(mixed)
+
+
+class Newton(NamedTuple):
+    needs = ("grad", "hessian")
+
+    def init(self, weights, space):
+        return None
+
+    def propose(self, state, here, last):
+        return state, -here.grad / jnp.diag(here.hessian)
+
+
+def test_hessians_are_counted_and_charged(study):
+    """Newton's method solves a quadratic in one step, but takes a Hessian at each end of it."""
+    problem = nmjax.Problem(bowl, lambda key: jax.random.normal(key, (20,)), goal=1e-6)
+    methods = {"Newton": nmjax.nonmonotone(Newton()), "NMBBP": nmjax.nmbbp()}
+    race = nmjax.compare(problem, methods, trials=10)
+    frame = race.to_frame()
+    assert frame["hessians_mean"].to_dict() == {"Newton": 2, "NMBBP": 0}
+    assert frame.loc["Newton", ["evals_mean", "evals_per_success"]].tolist() == [2, 2 + 2 * 20]
+    assert race.winner == "NMBBP"
+    assert "each Hessian as 20 evaluations" in " ".join(str(race).split())
+    assert "hessians" not in f"{study} {list(study.to_frame())}".lower()

@@ -277,6 +277,13 @@ def test_a_change_behind_a_callback_is_refused(tmp_path):
         run(tmp_path, nmjax.Problem(loss, jax.random.normal), trials=3)
 
 
+def test_the_probe_refuses_a_loss_whose_code_looks_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(identity, "_digest_of_code", lambda *programs: "opaque")
+    run(tmp_path, nmjax.Problem(lambda w: (w - 1) ** 2, jax.random.normal), trials=2)
+    with pytest.raises(nmjax.StoreError, match="differs in its loss"):
+        run(tmp_path, nmjax.Problem(lambda w: (w - 2) ** 2, jax.random.normal), trials=2)
+
+
 def test_any_pytree_comes_back_in_its_precision(tmp_path):
     pair = collections.namedtuple("Pair", "left right")
 
@@ -308,3 +315,14 @@ def test_a_store_of_version_1_opens_whole(name):
     for path, (dtype, values) in json.loads((FIRST / f"{name}.json").read_text()).items():
         np.testing.assert_array_equal(found[path], np.array(values, dtype), strict=True)
     assert "6 trials" in str(loaded)
+
+
+def test_a_store_of_release_0_6_resumes(tmp_path):
+    shutil.copytree(FIRST / "lean", tmp_path / "lean")
+    stored_trials = nmjax.load(tmp_path / "lean")
+    with jax.enable_x64():
+        trials = run(tmp_path / "lean", nmjax.problems.xor(), None, trials=9, keep_params=False)
+    chex.assert_trees_all_equal(trials[:6], stored_trials)
+    chex.assert_trees_all_equal(trials, nmjax.load(tmp_path / "lean"))
+    assert trials.success.all()
+    assert trials.num_hessians is None

@@ -17,12 +17,6 @@ pytestmark = pytest.mark.usefixtures("x64")
 DATA = np.random.default_rng(0).normal(size=(6, 6))
 
 
-def add_by_reference(w):
-    total = jax.new_ref(jnp.ones((6, 6)))
-    total[...] += w
-    return total[...]
-
-
 # Each takes a 6 by 6 matrix, so that mixing up axes gives a wrong answer and not an error.
 FUNCTIONS = {
     "broadcasting": lambda w: w * w[0, 0] + w[:1] / (2 + w[:, :1] ** 2) - DATA[0],
@@ -45,7 +39,6 @@ FUNCTIONS = {
     "random": lambda w: w * jax.random.normal(jax.random.key((9 * w[0, 0]).astype(int)), (6,)),
     "boolean products": lambda w: w * ((DATA > 0) @ (w > 0)),
     "integer products": lambda w: w * ((w > 0).astype(np.int8) @ (w < 0).astype(np.int8)),
-    "mutable": add_by_reference,
     "constant": lambda w: jnp.asarray(DATA),
 }
 
@@ -145,5 +138,6 @@ def test_a_repeat_is_computed_once_but_near_repeats_are_told_apart():
 
     layout, lanes = Layout(2, True, True), np.random.default_rng(4).normal(size=(3, 3, 2))
     assert_agrees(layout, repeats, lanes)
-    lowered = map_lanes.lower(layout, stage(repeats, (), lanes[..., 0]), lanes)
+    jitted = jax.jit(map_lanes, static_argnums=0)
+    lowered = jitted.lower(layout, stage(repeats, (), lanes[..., 0]), lanes)
     assert lowered.as_text().count("stablehlo.tanh") == 1

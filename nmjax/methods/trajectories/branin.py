@@ -119,11 +119,12 @@ class Branin(NamedTuple):
             jnp.where(tour.stage == _FINISHED, lowest.weights, tour.walk.request),
             status=jnp.where(jnp.isinf(lowest.value), int(Status.NON_FINITE), int(Status.RUNNING)),
             num_jacobians=int(self.of_residuals),
+            num_hessians=int(not self.of_residuals),
         )
-        if self.of_residuals:  # a Jacobian tells whether the descent has ended at a root
-            descending = descending._replace(
-                num_jacobians=jnp.maximum(descending.num_jacobians, jnp.int32(has_converged))
-            )
+        # The derivative of F tells whether the descent has ended at a root.
+        count = "num_jacobians" if self.of_residuals else "num_hessians"
+        taken = jnp.maximum(getattr(descending, count), jnp.int32(has_converged))
+        descending = descending._replace(**{count: taken})
         tour, descent, reply = choose(
             is_descending,
             (state.tour, descent, descending),

@@ -70,6 +70,8 @@ class Descent(NamedTuple):
         local, reply = jax.tree.map(jnp.asarray, self.local.step(state.local, seen))
         if "jacobian" not in self.local.needs:  # any that there is was taken for the global method
             seen, reply = seen._replace(jacobian=None), reply._replace(num_jacobians=0)
+        if "hessian" not in self.local.needs:
+            reply = reply._replace(num_hessians=0)
         local = choose(state.watch.is_probing, state.local, local)
         watch, reply, has_strayed = convergence.observe(state.watch, seen, reply)
         lowest = state.lowest.or_lower(Point(watch.last.weights, watch.last.value))

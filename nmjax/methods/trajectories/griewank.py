@@ -106,6 +106,7 @@ class Griewank(NamedTuple):
             is_iterate=is_iterate,
             num_grads=jnp.where(state.is_descending, descending.num_grads, 1),
             num_jacobians=jnp.where(state.is_descending, descending.num_jacobians, 0),
+            num_hessians=jnp.where(state.is_descending, descending.num_hessians, 0),
             status=jnp.where(jnp.isinf(best.value), int(Status.NON_FINITE), int(Status.RUNNING)),
         )
         return after, choose(state.is_descending & ~resumes, descending, onward)

@@ -81,7 +81,8 @@ class SnymanFatti(NamedTuple):
         flight, is_spent = fly(state.flight, seen)
         descent, descending = self.descent.step(state.descent, seen)
         lowest = flight.lowest.weights
-        flying = Reply(jnp.where(is_spent, lowest, flight.request), num_jacobians=0)
+        request = jnp.where(is_spent, lowest, flight.request)
+        flying = Reply(request, num_jacobians=0, num_hessians=0)
         reply = choose(state.is_descending, descending, flying)
 
         has_ended = reply.status != int(Status.RUNNING)

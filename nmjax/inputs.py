@@ -1,0 +1,165 @@
+"""Users' numbers on their way into JAX, which would drop a mask or cast to 32 bits in silence."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nmjax.space import PyTree
+
+ENABLE_X64 = 'call `jax.config.update("jax_enable_x64", True)` first'
+
+# A cast ruins numbers if it moves one by more than this fraction of their range.
+_MOST_ERROR = 1e-3
+# Numbers whose range is below this fraction of their size differ by float64's rounding alone.
+_ROUNDING_NOISE = 1e-11
+
+
+def is_data(leaf: Any) -> bool:
+    """Whether this is passed to compiled code as data, in place of being fixed in the code."""
+    return isinstance(leaf, float | jax.Array) or hasattr(type(leaf), "__array__")
+
+
+def as_array(leaf: Any) -> np.ndarray:
+    """As a NumPy array in a byte order and a dtype that JAX takes."""
+    array = np.asarray(leaf)
+    if array.dtype == object:  # as from a frame with columns of several dtypes
+        array = np.array(array.tolist())
+    widest = {np.longdouble: np.float64, np.clongdouble: np.complex128}.get(array.dtype.type)
+    return array.astype(widest or array.dtype.newbyteorder("="), copy=False)
+
+
+def check_unmasked(name: str, tree: PyTree, way_out: str = "Fill them.") -> None:
+    """Refuse any masked entries in a pytree, which would be read as the numbers under the mask."""
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if isinstance(leaf, np.ma.MaskedArray) and np.ma.is_masked(leaf):
+            raise ValueError(f"`{name}{jax.tree_util.keystr(path)}` has masked entries. {way_out}")
+
+
+def read_start(name: str, params: PyTree) -> PyTree:
+    """The params, with whole Python numbers made floats and arrays in a form that JAX takes.
+
+    A whole number in a class of the user's own may be a setting, so that is left to be refused.
+    """
+    check_unmasked(name, params)
+
+    def is_leaf(node: Any) -> bool:
+        return not isinstance(node, list | tuple | dict | None)
+
+    def read(path: Any, leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array):  # `jax.jit` makes a whole number a weakly typed array
+            is_whole = jax.typeof(leaf).weak_type and jnp.issubdtype(leaf.dtype, jnp.integer)
+            return leaf.astype(float) if is_whole else leaf
+        if type(leaf) is not int and not is_data(leaf):
+            return leaf
+        leaf = float(leaf) if type(leaf) in (int, float) else as_array(leaf)
+        if np.asarray(leaf).dtype == np.float64 and not jax.config.read("jax_enable_x64"):
+            refuse(name + jax.tree_util.keystr(path), _overflow(np.asarray(leaf)))
+        return leaf
+
+    return jax.tree.map_with_path(read, params, is_leaf=is_leaf)
+
+
+def arrays_in(name: str, tree: PyTree) -> Iterator[tuple[str, np.ndarray]]:
+    """Each array or list of floats that JAX has yet to cast, and how a user would write it."""
+
+    def is_list_of_floats(node: Any) -> bool:
+        is_list = type(node) in (list, tuple) and node is not tree
+        return is_list and len(node) > 2 and all(isinstance(item, float) for item in node)
+
+    for path, leaf in jax.tree.leaves_with_path(tree, is_leaf=is_list_of_floats):
+        if (is_data(leaf) or is_list_of_floats(leaf)) and not isinstance(leaf, jax.Array):
+            yield name + jax.tree_util.keystr(path), as_array(leaf)
+
+
+def check_data(name: str, tree: PyTree) -> None:
+    """Refuse a pytree of data unless JAX would see the numbers that it holds."""
+    check_unmasked(name, tree, "Leave them out, or fill them and pass the mask as well.")
+    for place, array in arrays_in(name, tree):
+        if array.dtype.kind in "mMOSU":
+            raise TypeError(
+                f"`{place}` must hold numbers, none of them missing, not {array.dtype}. "
+                "Give a date or a time as, say, the seconds since the first."
+            )
+        refuse(place, harm_of_cast(array))
+
+
+def refuse(name: str, harm: str | None) -> None:
+    """Raise an error, if there is any `harm`."""
+    if harm is not None:
+        raise ValueError(f"`{name}` {harm}, or {ENABLE_X64}.")
+
+
+def harm_of_cast(array: np.ndarray) -> str | None:
+    """What JAX's cast would ruin in an array, and a way out. None if it would do no such harm."""
+    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+    if narrow == array.dtype or not array.size:
+        return None
+    if array.dtype.kind == "c":
+        return harm_of_float32(array.real, array.imag)
+    if array.dtype.kind == "f":
+        return harm_of_float32(array)
+    low, high = int(array.min()), int(array.max())
+    if np.iinfo(narrow).min <= low and high <= np.iinfo(narrow).max:
+        return None
+    return (
+        f"holds {max(low, high, key=abs):,}, which does not fit in JAX's {narrow}. "
+        "Cast it with `.astype(float)`, change its units"
+    )
+
+
+def harm_of_float32(*parts: np.ndarray) -> str | None:
+    """As `harm_of_cast`, for float64 numbers, or the two parts of complex ones."""
+    harms = [_overflow(part) or _lost_differences(part) for part in parts]
+    return next(filter(None, harms), None) or _underflow(np.stack(parts))
+
+
+def _largest(array: np.ndarray) -> float:
+    return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+
+
+def _overflow(array: np.ndarray) -> str | None:
+    if (largest := _largest(array)) <= float(np.finfo(np.float32).max):
+        return None
+    return f"reaches {largest:.3g}, which is infinite in float32. Change its units"
+
+
+def _underflow(array: np.ndarray) -> str | None:
+    """Tiny numbers among larger ones, as in the tail of a curve, lose nothing that matters."""
+    if not 0 < (largest := _largest(array)) < float(np.finfo(np.float32).tiny):
+        return None
+    return f"reaches only {largest:.3g}, which is zero in float32. Change its units"
+
+
+def _lost_differences(array: np.ndarray) -> str | None:
+    """Find numbers that vary little about a large value, in the whole or in a row or a column."""
+    finite = np.where(np.isfinite(array), array, np.nan).squeeze()
+    errors = np.abs(finite - finite.astype(np.float32))
+    axes = tuple(range(finite.ndim))
+    by_axis = [axes[:axis] + axes[axis + 1 :] for axis in axes] if finite.ndim > 1 else []
+    for over in axes, *by_axis:
+        low, high, error = (
+            np.atleast_1d(extreme.reduce(of, over))
+            for extreme, of in [(np.fmin, finite), (np.fmax, finite), (np.fmax, errors)]
+        )
+        allowed = _MOST_ERROR * (high - low)
+        if len(over) == 1 and (length := finite.shape[over[0]]) > 1 / _MOST_ERROR:
+            # Numbers in order, as times are, must also keep their steps.
+            is_sorted = np.all(np.diff(finite, axis=over[0]) >= 0, over)
+            allowed = np.where(is_sorted, (high - low) / length, allowed)
+        varies = high - low > _ROUNDING_NOISE * np.abs(high)
+        is_lost = varies & (error > allowed) & (np.abs(high) > np.finfo(np.float32).tiny)
+        if not is_lost.any():
+            continue
+        # A row that sits among sound ones, as at the flat edge of an image, is no quantity of
+        # its own, and its small differences are small for the whole.
+        i = np.argmax(np.where(is_lost, np.abs(high), 0))
+        margin = 0.01 * abs(high[i])
+        if not np.any(varies & ~is_lost & (low <= high[i] + margin) & (high >= low[i] - margin)):
+            return (
+                f"has numbers that vary by only {high[i] - low[i]:.3g} near {high[i]:.6g}, and "
+                f"float32 would move them by up to {error[i]:.2g}. Subtract that offset in NumPy"
+            )
+    return None
