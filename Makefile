@@ -9,9 +9,9 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 -m 'not slow'
 
-# The notebooks, a quick run of the whole reproduction, and a few long races.
-test-slow: $(VENV)/.test
-	$(VENV)/bin/pytest --numprocesses 2 -m slow
+# All the other tests, with the notebooks and a quick run of the whole reproduction.
+test-slow: $(VENV)/.test-slow
+	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 -m slow
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .
@@ -41,6 +41,6 @@ $(VENV)/.demo: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.reproduce $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
+$(addprefix $(VENV)/.,test test-slow lint reproduce bench): $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable '.[$*]'
 	@touch $@

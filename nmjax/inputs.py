@@ -9,8 +9,7 @@ import numpy as np
 
 from nmjax.space import PyTree
 
-ENABLE_X64 = 'call `jax.config.update("jax_enable_x64", True)` first'
-
+_FLOAT32 = np.finfo(np.float32)
 # A cast ruins numbers if it moves one by more than this fraction of their range.
 _MOST_ERROR = 1e-3
 # Numbers whose range is below this fraction of their size differ by float64's rounding alone.
@@ -31,7 +30,7 @@ def as_array(leaf: Any) -> np.ndarray:
     return array.astype(widest or array.dtype.newbyteorder("="), copy=False)
 
 
-def check_unmasked(name: str, tree: PyTree, way_out: str = "Fill them.") -> None:
+def check_unmasked(name: str, tree: PyTree, way_out: str = "Fill them in.") -> None:
     """Refuse any masked entries in a pytree, which would be read as the numbers under the mask."""
     for path, leaf in jax.tree.leaves_with_path(tree):
         if isinstance(leaf, np.ma.MaskedArray) and np.ma.is_masked(leaf):
@@ -48,18 +47,15 @@ def read_start(name: str, params: PyTree) -> PyTree:
     def is_leaf(node: Any) -> bool:
         return not isinstance(node, list | tuple | dict | None)
 
-    def read(path: Any, leaf: Any) -> Any:
+    def read(leaf: Any) -> Any:
         if isinstance(leaf, jax.Array):  # `jax.jit` makes a whole number a weakly typed array
             is_whole = jax.typeof(leaf).weak_type and jnp.issubdtype(leaf.dtype, jnp.integer)
             return leaf.astype(float) if is_whole else leaf
         if type(leaf) is not int and not is_data(leaf):
             return leaf
-        leaf = float(leaf) if type(leaf) in (int, float) else as_array(leaf)
-        if np.asarray(leaf).dtype == np.float64 and not jax.config.read("jax_enable_x64"):
-            refuse(name + jax.tree_util.keystr(path), _overflow(np.asarray(leaf)))
-        return leaf
+        return float(leaf) if type(leaf) in (int, float) else as_array(leaf)
 
-    return jax.tree.map_with_path(read, params, is_leaf=is_leaf)
+    return jax.tree.map(read, params, is_leaf=is_leaf)
 
 
 def arrays_in(name: str, tree: PyTree) -> Iterator[tuple[str, np.ndarray]]:
@@ -89,7 +85,9 @@ def check_data(name: str, tree: PyTree) -> None:
 def refuse(name: str, harm: str | None) -> None:
     """Raise an error, if there is any `harm`."""
     if harm is not None:
-        raise ValueError(f"`{name}` {harm}, or {ENABLE_X64}.")
+        raise ValueError(
+            f'`{name}` {harm}, or call `jax.config.update("jax_enable_x64", True)` first.'
+        )
 
 
 def harm_of_cast(array: np.ndarray) -> str | None:
@@ -112,52 +110,39 @@ def harm_of_cast(array: np.ndarray) -> str | None:
 
 def harm_of_float32(*parts: np.ndarray) -> str | None:
     """As `harm_of_cast`, for float64 numbers, or the two parts of complex ones."""
-    harms = [_overflow(part) or _lost_differences(part) for part in parts]
-    return next(filter(None, harms), None) or _underflow(np.stack(parts))
-
-
-def _largest(array: np.ndarray) -> float:
-    return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
-
-
-def _overflow(array: np.ndarray) -> str | None:
-    if (largest := _largest(array)) <= float(np.finfo(np.float32).max):
-        return None
-    return f"reaches {largest:.3g}, which is infinite in float32. Change its units"
-
-
-def _underflow(array: np.ndarray) -> str | None:
-    """Tiny numbers among larger ones, as in the tail of a curve, lose nothing that matters."""
-    if not 0 < (largest := _largest(array)) < float(np.finfo(np.float32).tiny):
-        return None
-    return f"reaches only {largest:.3g}, which is zero in float32. Change its units"
+    # A NaN is passed over in what follows, and an infinity would swamp the rest.
+    finite = [np.where(np.isinf(p), np.nan, p) if np.isinf(p).any() else p for p in parts]
+    largest = max(abs(end.reduce(p, None, initial=0)) for p in finite for end in (np.fmin, np.fmax))
+    if largest > float(_FLOAT32.max):
+        return f"reaches {largest:.3g}, which is infinite in float32. Change its units"
+    # Tiny numbers among larger ones, as in the tail of a curve, lose nothing that matters.
+    if 0 < largest < float(_FLOAT32.tiny):
+        return f"reaches only {largest:.3g}, which is zero in float32. Change its units"
+    return next(filter(None, (_lost_differences(part.squeeze()) for part in finite)), None)
 
 
 def _lost_differences(array: np.ndarray) -> str | None:
     """Find numbers that vary little about a large value, in the whole or in a row or a column."""
-    finite = np.where(np.isfinite(array), array, np.nan).squeeze()
-    errors = np.abs(finite - finite.astype(np.float32))
-    axes = tuple(range(finite.ndim))
-    by_axis = [axes[:axis] + axes[axis + 1 :] for axis in axes] if finite.ndim > 1 else []
+    axes = tuple(range(array.ndim))
+    by_axis = [axes[:axis] + axes[axis + 1 :] for axis in axes] if array.ndim > 1 else []
     for over in axes, *by_axis:
-        low, high, error = (
-            np.atleast_1d(extreme.reduce(of, over))
-            for extreme, of in [(np.fmin, finite), (np.fmax, finite), (np.fmax, errors)]
-        )
-        allowed = _MOST_ERROR * (high - low)
-        if len(over) == 1 and (length := finite.shape[over[0]]) > 1 / _MOST_ERROR:
+        low, high = (np.atleast_1d(end.reduce(array, over)) for end in (np.fmin, np.fmax))
+        size, allowed = np.maximum(-low, high), _MOST_ERROR * (high - low)
+        if len(over) == 1 and (length := array.shape[over[0]]) > 1 / _MOST_ERROR:
             # Numbers in order, as times are, must also keep their steps.
-            is_sorted = np.all(np.diff(finite, axis=over[0]) >= 0, over)
+            is_sorted = np.all(np.diff(array, axis=over[0]) >= 0, over)
             allowed = np.where(is_sorted, (high - low) / length, allowed)
-        varies = high - low > _ROUNDING_NOISE * np.abs(high)
-        is_lost = varies & (error > allowed) & (np.abs(high) > np.finfo(np.float32).tiny)
-        if not is_lost.any():
+        varies = high - low > _ROUNDING_NOISE * size
+        is_at_risk = varies & (size * _FLOAT32.eps > allowed) & (size > _FLOAT32.tiny)
+        if not is_at_risk.any():
             continue
+        error = np.atleast_1d(np.fmax.reduce(np.abs(array - array.astype(np.float32)), over))
+        is_lost = is_at_risk & (error > allowed)
         # A row that sits among sound ones, as at the flat edge of an image, is no quantity of
         # its own, and its small differences are small for the whole.
-        i = np.argmax(np.where(is_lost, np.abs(high), 0))
-        margin = 0.01 * abs(high[i])
-        if not np.any(varies & ~is_lost & (low <= high[i] + margin) & (high >= low[i] - margin)):
+        i = np.argmax(np.where(is_lost, size, 0))
+        is_near = (low <= high[i] + 0.01 * size[i]) & (high >= low[i] - 0.01 * size[i])
+        if is_lost[i] and not np.any(varies & ~is_lost & is_near):
             return (
                 f"has numbers that vary by only {high[i] - low[i]:.3g} near {high[i]:.6g}, and "
                 f"float32 would move them by up to {error[i]:.2g}. Subtract that offset in NumPy"

@@ -92,6 +92,13 @@ def test_whole_times_may_be_subtracted_before_they_become_floats():
     )
 
 
+class Holder(eqx.Module):
+    data: np.ndarray
+
+    def __call__(self, w):
+        return distance(w, self.data)
+
+
 def reads_a_global(w):
     return distance(w, MINUTE)
 
@@ -102,6 +109,7 @@ def reads_a_global(w):
         (distance, (MINUTE.tolist(),), r"args\[0\]"),
         (lambda w, x, table: distance(w, table["t"]), (1.0, {"t": MINUTE}), r"args\[1\]\['t'\]"),
         (reads_a_global, (), "MINUTE"),
+        (Holder(MINUTE), (), r"loss\.data"),
         (lambda w: 2 * reads_a_global(w), (), "MINUTE"),
         (nmjax.SumOfSquares(lambda w: w - MINUTE), (), "MINUTE"),
         (lambda w, times=MINUTE: distance(w, times), (), "times"),
@@ -122,6 +130,7 @@ def test_a_global_that_numpy_centres_first_is_not_refused():
     [
         (lambda: by_minimize(distance, MASKED), r"args\[0\]"),
         (lambda: by_run_trials(distance, [MASKED]), r"args\[0\]\[0\]"),
+        (lambda: by_minimize(Holder(MASKED)), r"loss\.data"),
         (lambda: nmjax.per_trial([MASKED, MASKED]), r"rows\[0\]"),
         (lambda: nmjax.minimize(jnp.sum, {"w": MASKED}), r"params\['w'\]"),
         (lambda: nmjax.minimize(jnp.sum, np.ones(4), bounds=(MASKED, None)), r"bounds\[0\]"),

@@ -1,5 +1,6 @@
 """Open a store."""
 
+import math
 import os
 import warnings
 from typing import Any
@@ -105,9 +106,11 @@ def _first_trials(folder: Folder, like: PyTree) -> tuple[Trials | None, int]:
     if not whole:
         return None, asked
     names = {k: trees.from_json(node, _NAMED_TUPLES) for k, node in contents["fields"].items()}
+    leaves, shapes = contents["identity"]["params"]["value"]
     if like is not None:
-        names |= _named_like(like, names["history"], contents["identity"]["params"]["value"][0])
-    return Trials.of(names, *table.first(whole), Aim(**contents["aim"])), asked
+        names |= _named_like(like, names["history"], leaves)
+    aim = Aim(**contents["aim"], num_weights=sum(map(math.prod, shapes)))
+    return Trials.of(names, *table.first(whole), aim), asked
 
 
 def _named_like(like: PyTree, history: History | None, stored: list[str]) -> dict[str, PyTree]:

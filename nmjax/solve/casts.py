@@ -7,6 +7,7 @@ function's surroundings reach JAX, and which whole numbers it turns into floats.
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ from nmjax.problem import Problem
 from nmjax.staging import Program, is_sealed
 
 _EXACT_IN_FLOAT32 = 2**24
+_MOST_PARTS = 200  # of one container: a longer one is a record, not a handful of arrays
 
 
 def check_casts(problem: Problem, evaluate: Program) -> None:
@@ -29,23 +31,14 @@ def check_casts(problem: Problem, evaluate: Program) -> None:
     data += zip(reversed(jaxpr.invars), reversed(own), strict=False)
 
     def readers_of(array: np.ndarray) -> set[core.Var]:
-        with np.errstate(over="ignore"):
-            return {
-                var
-                for var, datum in data
-                if not isinstance(datum, jax.core.Tracer)
-                and np.shape(datum) == array.shape
-                and isinstance(var.aval.dtype, np.dtype)  # type: ignore[attr-defined]
-                and var.aval.dtype == jax.dtypes.canonicalize_dtype(array.dtype)  # type: ignore[attr-defined]
-                and np.array_equal(datum, array.astype(datum.dtype), equal_nan=True)
-            }
+        return {var for var, datum in data if _is_cast_of(datum, array)}
 
     functions = {name: getattr(problem, name) for name in ("loss", "goal_on", "validation")}
     seen: set[int] = set()
     surroundings = [pair for item in functions.items() for pair in _surroundings(*item, seen)]
     for name, array in surroundings:
         if array.ndim and readers_of(array):
-            inputs.refuse(name, inputs.harm_of_cast(array))
+            inputs.check_data(name, array)
     for name, array in [*inputs.arrays_in("args", with_rows(problem.args)), *surroundings]:
         if array.dtype.kind not in "iu" or np.abs(array).max(initial=0) <= _EXACT_IN_FLOAT32:
             continue
@@ -53,24 +46,47 @@ def check_casts(problem: Problem, evaluate: Program) -> None:
             inputs.refuse(name, inputs.harm_of_float32(array.astype(np.float64)))
 
 
+def _is_cast_of(datum: Any, array: np.ndarray) -> bool:
+    """Whether a program's datum holds this array's numbers, before or after JAX's cast."""
+    if isinstance(datum, jax.core.Tracer) or np.shape(datum) != array.shape:
+        return False
+    is_same_kind = getattr(datum.dtype, "kind", None) == array.dtype.kind  # a key has none
+    with np.errstate(over="ignore"):
+        return is_same_kind and np.array_equal(datum, np.asarray(array, datum.dtype), True)
+
+
 def _surroundings(name: str, thing: Any, seen: set[int]) -> Iterator[tuple[str, np.ndarray]]:
     """The arrays that a function holds or names, and those of the functions of its own module."""
-    for path, leaf in jax.tree.leaves_with_path(thing):
-        place = name + jax.tree_util.keystr(path)
-        if id(leaf) in seen or isinstance(leaf, jax.Array | float):
-            continue
-        seen.add(id(leaf))
-        if inputs.is_data(leaf):
-            if (array := np.asarray(leaf)).dtype.kind in "iufc":
-                yield place, array
-        elif isinstance(leaf, functools.partial):
-            for part in "func", "args", "keywords":
-                yield from _surroundings(f"{place}.{part}", getattr(leaf, part), seen)
-        elif inspect.isfunction(leaf) and not is_sealed(leaf):
-            for variable, value in _variables(leaf).items():
-                is_foreign = inspect.isfunction(value) and value.__globals__ is not leaf.__globals__
-                if callable(value) != is_foreign or inputs.is_data(value):
-                    yield from _surroundings(variable, value, seen)
+    if id(thing) in seen:
+        return
+    seen.add(id(thing))
+    if isinstance(thing, np.ndarray) or type(thing).__name__ in ("Series", "DataFrame"):
+        if (array := np.asanyarray(thing)).dtype.kind in "iufc":
+            yield name, array
+        return
+    for place, part in itertools.islice(_parts(name, thing), _MOST_PARTS):
+        yield from _surroundings(place, part, seen)
+
+
+def _parts(name: str, thing: Any) -> Iterator[tuple[str, Any]]:
+    """Only by reading containers and fields, since a user's other objects may do work if asked."""
+    if isinstance(thing, dict | list | tuple):
+        items = thing.items() if isinstance(thing, dict) else enumerate(thing)
+        yield from ((f"{name}[{key!r}]", part) for key, part in items)
+    elif isinstance(thing, functools.partial):
+        yield from ((f"{name}.{key}", getattr(thing, key)) for key in ("func", "args", "keywords"))
+    elif inspect.ismethod(thing):
+        yield from [(name, thing.__func__), *_fields("self", thing.__self__)]
+    elif inspect.isfunction(thing):
+        for variable, value in _variables(thing).items():
+            if not inspect.isfunction(value) or value.__globals__ is thing.__globals__:
+                yield variable, value
+    elif callable(thing) and not isinstance(thing, type) and not is_sealed(thing):
+        yield from _fields(name, thing)
+
+
+def _fields(name: str, thing: Any) -> list[tuple[str, Any]]:
+    return [(f"{name}.{key}", part) for key, part in getattr(thing, "__dict__", {}).items()]
 
 
 def _variables(function: Any) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def pool_devices() -> list[jax.Device]:
 @functools.cache
 def _usable_cores() -> int:
     """Within the process's affinity and its container's quota."""
-    from joblib import cpu_count  # type: ignore[import-untyped]  # noqa: PLC0415 (slow to import)
+    from joblib import cpu_count  # noqa: PLC0415 (slow to import)
 
     return cpu_count()
 

@@ -85,7 +85,7 @@ class Identity:
         """For the manifest of a new store."""
         batch = self._batch
         return {
-            "aim": batch.aim._asdict(),
+            "aim": {k: x for k, x in batch.aim._asdict().items() if k != "num_weights"},
             "fields": {field: trees.to_json(names) for field, names in batch.names.items()},
             "columns": self._columns,
             "statuses": [str(status) for status in Status],
