@@ -51,12 +51,16 @@ def fingerprint(thing: Any) -> Hashable:
         jaxpr: Any = getattr(thing, "jaxpr", thing)
         if jaxpr not in _fingerprints:
             _fingerprints[jaxpr] = _Fingerprint(_describe(expanded(jaxpr)))
-        return _fingerprints[jaxpr], tuple(map(contents_of, getattr(thing, "consts", ())))
+        return _fingerprints[jaxpr], tuple(map(_constant, getattr(thing, "consts", ())))
     if isinstance(thing, tuple | list):
         return tuple(map(fingerprint, thing))
     if isinstance(thing, np.ndarray):
         return contents_of(thing)
     return thing if _is_a_value(thing) else object()
+
+
+def _constant(array: Any) -> Hashable:
+    return object() if isinstance(array, jax.core.Tracer) else contents_of(array)
 
 
 def _is_a_value(thing: Any) -> bool:

@@ -26,7 +26,7 @@ from nmjax import jaxprs
 
 Store = Callable[[jax.Array], jax.Array]
 
-# These show the least difference between two roundings of one number.
+# These need a number to equal itself: `x == x`, `x - x` and `x / x` must be exact.
 _COMPARING = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "sub", "div"})
 # The jaxprs of these are kernels, or combine two scalars, and can hold no guard.
 _KERNELS = ("scatter", "reduce", "select_and", "pallas")

@@ -14,6 +14,7 @@ _FLOAT32 = np.finfo(np.float32)
 _MOST_ERROR = 1e-3
 # Numbers whose range is below this fraction of their size differ by float64's rounding alone.
 _ROUNDING_NOISE = 1e-11
+_FEW = 10  # numbers
 
 
 def is_data(leaf: Any) -> bool:
@@ -58,12 +59,12 @@ def read_start(name: str, params: PyTree) -> PyTree:
     return jax.tree.map(read, params, is_leaf=is_leaf)
 
 
-def arrays_in(name: str, tree: PyTree) -> Iterator[tuple[str, np.ndarray]]:
+def _arrays_in(name: str, tree: PyTree) -> Iterator[tuple[str, np.ndarray]]:
     """Each array or list of floats that JAX has yet to cast, and how a user would write it."""
 
     def is_list_of_floats(node: Any) -> bool:
         is_list = type(node) in (list, tuple) and node is not tree
-        return is_list and len(node) > 2 and all(isinstance(item, float) for item in node)
+        return is_list and len(node) > 1 and all(isinstance(item, float) for item in node)
 
     for path, leaf in jax.tree.leaves_with_path(tree, is_leaf=is_list_of_floats):
         if (is_data(leaf) or is_list_of_floats(leaf)) and not isinstance(leaf, jax.Array):
@@ -73,7 +74,7 @@ def arrays_in(name: str, tree: PyTree) -> Iterator[tuple[str, np.ndarray]]:
 def check_data(name: str, tree: PyTree) -> None:
     """Refuse a pytree of data unless JAX would see the numbers that it holds."""
     check_unmasked(name, tree, "Leave them out, or fill them and pass the mask as well.")
-    for place, array in arrays_in(name, tree):
+    for place, array in _arrays_in(name, tree):
         if array.dtype.kind in "mMOSU":
             raise TypeError(
                 f"`{place}` must hold numbers, none of them missing, not {array.dtype}. "
@@ -122,29 +123,39 @@ def harm_of_float32(*parts: np.ndarray) -> str | None:
 
 
 def _lost_differences(array: np.ndarray) -> str | None:
-    """Find numbers that vary little about a large value, in the whole or in a row or a column."""
-    axes = tuple(range(array.ndim))
-    by_axis = [axes[:axis] + axes[axis + 1 :] for axis in axes] if array.ndim > 1 else []
-    for over in axes, *by_axis:
-        low, high = (np.atleast_1d(end.reduce(array, over)) for end in (np.fmin, np.fmax))
-        size, allowed = np.maximum(-low, high), _MOST_ERROR * (high - low)
-        if len(over) == 1 and (length := array.shape[over[0]]) > 1 / _MOST_ERROR:
-            # Numbers in order, as times are, must also keep their steps.
-            is_sorted = np.all(np.diff(array, axis=over[0]) >= 0, over)
-            allowed = np.where(is_sorted, (high - low) / length, allowed)
-        varies = high - low > _ROUNDING_NOISE * size
-        is_at_risk = varies & (size * _FLOAT32.eps > allowed) & (size > _FLOAT32.tiny)
-        if not is_at_risk.any():
-            continue
-        error = np.atleast_1d(np.fmax.reduce(np.abs(array - array.astype(np.float32)), over))
-        is_lost = is_at_risk & (error > allowed)
-        # A row that sits among sound ones, as at the flat edge of an image, is no quantity of
-        # its own, and its small differences are small for the whole.
-        i = np.argmax(np.where(is_lost, size, 0))
-        is_near = (low <= high[i] + 0.01 * size[i]) & (high >= low[i] - 0.01 * size[i])
-        if is_lost[i] and not np.any(varies & ~is_lost & is_near):
-            return (
-                f"has numbers that vary by only {high[i] - low[i]:.3g} near {high[i]:.6g}, and "
-                f"float32 would move them by up to {error[i]:.2g}. Subtract that offset in NumPy"
-            )
+    """Find a quantity that varies little about a large value: the whole, or a row or a column."""
+    tables = [array.reshape(1, -1)]
+    for axis, count in enumerate(array.shape if array.ndim > 1 else ()):
+        # A short row across many long columns holds several quantities, and is not one itself.
+        if array.size // count >= min(count, _FEW):
+            tables.append(np.moveaxis(array, axis, 0).reshape(count, -1))
+    for rows in tables:
+        low, high = np.fmin.reduce(rows, 1), np.fmax.reduce(rows, 1)
+        size, spread = np.maximum(-low, high), high - low
+        varies = (spread > _ROUNDING_NOISE * size) & (size > _FLOAT32.tiny)
+        # Most rows are cleared by their range alone, and only the largest of the rest are read.
+        is_coarse = varies & (size * _FLOAT32.eps > spread * min(_MOST_ERROR, 1 / rows.shape[1]))
+        (coarse,) = np.nonzero(is_coarse)
+        for i in coarse[np.argsort(-size[coarse])[:_FEW]]:
+            # A row that sits among sound ones, as at the flat edge of an image, is no quantity of
+            # its own, and its small differences are small for the whole.
+            is_near = (low <= high[i] + size[i] / 2) & (high >= low[i] - size[i] / 2)
+            is_apart = not np.any(varies & ~is_coarse & is_near)
+            if is_apart and (error := _harmful_error(rows[i][~np.isnan(rows[i])])):
+                return (
+                    f"has numbers that vary by only {spread[i]:.3g} near {high[i]:.6g}, and "
+                    f"float32 would move them by up to {error:.2g}. Subtract that offset in NumPy"
+                )
     return None
+
+
+def _harmful_error(numbers: np.ndarray) -> float:
+    """The most that float32 moves any of them, or 0 if they can bear it."""
+    error, steps = np.abs(numbers - numbers.astype(np.float32)).max(), np.abs(np.diff(numbers))
+    allowed = _MOST_ERROR * np.ptp(numbers)
+    if steps.min() >= (step := np.median(steps)) / 2 > 0:  # a clock's ticks must stay apart
+        allowed = min(allowed, step / 2)
+    # A few values, over and over, are a constant that has been rounded.
+    levels = np.count_nonzero(np.histogram(numbers - numbers.min(), round(1 / _MOST_ERROR))[0])
+    is_constant = levels <= min(_FEW, len(numbers) // 4)
+    return float(error) if error > allowed and not is_constant else 0

@@ -150,7 +150,7 @@ def _may_be_stale(jaxpr: core.Jaxpr) -> bool:
         if name == "select_n":  # choosing by number is all that `vmap` leaves of a branch
             return eqn.invars[0].aval.dtype != bool
         # Whoever jits a function asks for it to be remembered.
-        is_known = name in ("jit", "custom_jvp_call") or name.startswith("scatter")
+        is_known = name in ("jit", "custom_jvp_call") or name.startswith(("scatter-", "scatter_"))
         return not is_known and jaxprs.is_nesting(eqn)
 
     return jaxpr.is_high or any(map(is_suspect, jaxprs.equations(jaxpr)))

@@ -14,6 +14,8 @@ from nmjax import inputs
 
 MINUTE = 1.7e9 + np.arange(60.0)
 NOISE = np.random.default_rng(0).normal(size=(60, 3))
+WHOLE, TABLE = MINUTE.astype(np.int64), np.column_stack([NOISE, MINUTE])
+FRAME = pd.DataFrame({"t": MINUTE, "count": 10**8 * np.arange(60), "y": NOISE[:, 0]})
 MASKED = np.ma.masked_equal([1.0, 2.0, 3.0, -9999.0], -9999.0)
 
 
@@ -40,6 +42,7 @@ RUINED = {
     "a minute of Unix times": (MINUTE, "vary by only 59 near"),
     "a minute of whole Unix times": (MINUTE.astype(np.int64), "vary by only 59 near"),
     "a day of them, by the second": (1.7e9 + np.arange(86400.0), "vary by only"),
+    "and backwards": (1.7e9 - np.arange(86400.0), "vary by only"),
     "shuffled, with a gap": (np.append(MINUTE[::-1], np.nan), "vary by only"),
     "in a column": (np.column_stack([NOISE, MINUTE]), "vary by only 59 near"),
     "in a row": (np.stack([MINUTE, NOISE[:, 0]]), "vary by only 59 near"),
@@ -75,6 +78,10 @@ def test_ordinary_data_is_not_refused():
         1 - np.exp(-np.linspace(0, 35, 100)),
         np.exp(-(np.linspace(-30, 30, 50) ** 2)),  # with tails below float32's range
         np.diff(np.linspace(0, 100, 1001)),  # constant, but for rounding
+        np.diff(np.round(np.arange(100) / 60, 9)),
+        np.sort(rng.uniform(290, 300, 10**6)),
+        np.array([[486.135, 486.133], [656.279, 656.281], [434.047, 434.046]]),  # measured twice
+        1 - np.exp(-np.outer([0, 1, 2, 4, 16], np.linspace(0.9, 1.1, 12))),
         2000 + np.arange(300) / 12,
         1.7e9 + np.linspace(0, 3e7, 365),
         16_000_000 + np.arange(3.0),  # which float32 holds exactly
@@ -109,6 +116,13 @@ def reads_a_global(w):
         (distance, (MINUTE.tolist(),), r"args\[0\]"),
         (lambda w, x, table: distance(w, table["t"]), (1.0, {"t": MINUTE}), r"args\[1\]\['t'\]"),
         (reads_a_global, (), "MINUTE"),
+        (jax.jit(reads_a_global), (), "MINUTE"),
+        (lambda w: jax.lax.map(lambda x: distance(x, MINUTE), w[None])[0], (), "MINUTE"),
+        (lambda w: distance(w, FRAME["t"]), (), r"FRAME\['t'\]"),
+        (lambda w: distance(w, FRAME["count"]), (), r"FRAME\['count'\]"),
+        (lambda w: distance(w, TABLE[:, -1]), (), "TABLE"),
+        (lambda w, t: distance(w, jnp.array(t, float)), (WHOLE.tolist(),), r"args\[0\]"),
+        (lambda w, t: distance(w, jnp.where(t > 0, t + 3600, 0)), (WHOLE,), r"args\[0\]"),
         (Holder(MINUTE), (), r"loss\.data"),
         (lambda w: 2 * reads_a_global(w), (), "MINUTE"),
         (nmjax.SumOfSquares(lambda w: w - MINUTE), (), "MINUTE"),
@@ -119,6 +133,11 @@ def reads_a_global(w):
 def test_the_refusal_names_the_data_wherever_it_is(loss, args, name):
     with pytest.raises(ValueError, match=f"`{name}`"):
         by_minimize(loss, *args)
+
+
+def test_a_sound_column_of_a_global_table_is_not_refused():
+    for loss in (lambda w: distance(w, FRAME["y"])), (lambda w: distance(w, TABLE[:, 0])):
+        assert by_minimize(loss) == pytest.approx(NOISE[:, 0].mean(), abs=1e-5)
 
 
 def test_a_global_that_numpy_centres_first_is_not_refused():

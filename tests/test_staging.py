@@ -92,6 +92,7 @@ HIDDEN = {
         lax.while_loop(lambda s: s[0] < 1, towards_the_target, (0, w))[1] ** 2
     ),
     "custom_root": lambda w: jnp.sum((w - root_of(excess)) ** 2),
+    "apply": lambda w: jnp.sum((w + jnp.zeros(1).at[0].apply(excess)[0]) ** 2),
     "odeint": lambda w: jnp.sum((w - odeint(slope, 0.0, jnp.array([0.0, 1.0]))[1]) ** 2),
 }
 

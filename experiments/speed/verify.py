@@ -18,7 +18,7 @@ def count_successes(problem: nmjax.Problem, params, claimed: np.ndarray) -> int:
     problem = dataclasses.replace(problem, args=jax.tree.map(np.array, problem.args))
     with jax.enable_x64():
         exact = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), params)
-        measures = jax.lax.map(lambda one: measure_of(problem, one), exact)
+        measures = jax.lax.map(lambda one: measure_of(problem, one), exact, batch_size=256)
     return int(
         np.sum(claimed & (np.asarray(measures) <= problem.goal + _ROUNDING * abs(problem.goal)))
     )

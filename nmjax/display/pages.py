@@ -70,7 +70,7 @@ def page(
     """The whole report, but for any verdict."""
     reasons = {name: (name, "{:,}".format) for name in ENDINGS if summary[name].any()}
     parts = [_title(summary, aim, scoring), main_table(summary, aim, scoring)]
-    parts += [_legend(summary, aim)] * ("success" in parts[1])
+    parts += [_legend(summary, aim, results)] * ("success" in parts[1])
     parts += ["Why trials stopped, and the time that they took:"]
     parts += [_formatted(summary, reasons | _OF_TIME)]
     if scoring.is_by_cost and scoring.resolution is not None and not aim.is_per_trial:
@@ -89,13 +89,15 @@ def minima_frame(results: Mapping[str, Result], scoring: Scoring) -> pd.DataFram
     return pd.DataFrame(counts, index=pd.Index(levels, name="value"))
 
 
-def _legend(summary: pd.DataFrame, aim: Aim) -> str:
-    notes = {
-        "jacobians_mean": "evals/success does not charge for Jacobians, so see the seconds too.",
-        "hessians_mean": f"evals/success charges each Hessian as {aim.num_weights:,} evaluations, "
-        "one for each weight.",
-    }
-    return " ".join([_LEGEND, *(note for column, note in notes.items() if column in summary)])
+def _legend(summary: pd.DataFrame, aim: Aim, results: Mapping[str, Result]) -> str:
+    notes = [_LEGEND]
+    if "jacobians_mean" in summary:
+        notes.append("evals/success does not charge for Jacobians, so see the seconds too.")
+    if "hessians_mean" in summary:
+        notes.append(f"evals/success charges each Hessian as {aim.num_weights:,} evaluations.")
+        if uncounted := [label for label, one in results.items() if one.num_hessians is None]:
+            notes.append(f"The store holds no count of any that {', '.join(uncounted)} took.")
+    return " ".join(notes)
 
 
 def _told_apart(values: list[float]) -> list[str]:

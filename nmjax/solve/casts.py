@@ -4,10 +4,6 @@ The arguments are checked as they come. Two more things show only in the trace: 
 function's surroundings reach JAX, and which whole numbers it turns into floats.
 """
 
-import contextlib
-import functools
-import inspect
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,10 +14,10 @@ from jax.extend import core
 from nmjax import inputs, jaxprs
 from nmjax.arguments import split, with_rows
 from nmjax.problem import Problem
-from nmjax.staging import Program, is_sealed
+from nmjax.solve.surroundings import arrays_around
+from nmjax.staging import Program
 
 _EXACT_IN_FLOAT32 = 2**24
-_MOST_PARTS = 200  # of one container: a longer one is a record, not a handful of arrays
 
 
 def check_casts(problem: Problem, evaluate: Program) -> None:
@@ -29,90 +25,84 @@ def check_casts(problem: Problem, evaluate: Program) -> None:
     jaxpr, (_, own) = evaluate.code.jaxpr, split(tuple(problem.args))
     data = list(zip(jaxpr.invars, evaluate.data, strict=False))
     data += zip(reversed(jaxpr.invars), reversed(own), strict=False)
-
-    def readers_of(array: np.ndarray) -> set[core.Var]:
-        return {var for var, datum in data if _is_cast_of(datum, array)}
-
-    functions = {name: getattr(problem, name) for name in ("loss", "goal_on", "validation")}
-    seen: set[int] = set()
-    surroundings = [pair for item in functions.items() for pair in _surroundings(*item, seen)]
-    for name, array in surroundings:
-        if array.ndim and readers_of(array):
-            inputs.check_data(name, array)
-    for name, array in [*inputs.arrays_in("args", with_rows(problem.args)), *surroundings]:
-        if array.dtype.kind not in "iu" or np.abs(array).max(initial=0) <= _EXACT_IN_FLOAT32:
+    data += _nested_constants(jaxpr)
+    data = [(var, datum) for var, datum in data if _is_known_array(datum)]
+    named = {name: getattr(problem, name) for name in ("loss", "goal_on", "validation")}
+    for name, function in named.items():
+        inputs.check_unmasked(name, function)
+    # Floats in the arguments have passed already.
+    arrays = [
+        pair for pair in arrays_around({"args": with_rows(problem.args)}) if _is_whole(pair[1])
+    ]
+    for name, array in [*arrays, *arrays_around(named)] if data else ():
+        if not (inputs.harm_of_cast(array) or _harm_as_floats(array)):
             continue
-        if array.ndim and _becomes_float32(jaxpr, readers_of(array)):
-            inputs.refuse(name, inputs.harm_of_float32(array.astype(np.float64)))
+        for var, datum in data:
+            originals = _originals(datum, array)
+            inputs.refuse(name, inputs.harm_of_cast(originals))
+            if (harm := _harm_as_floats(originals)) and _follow(jaxpr, {var})[0]:
+                inputs.refuse(name, harm)
 
 
-def _is_cast_of(datum: Any, array: np.ndarray) -> bool:
-    """Whether a program's datum holds this array's numbers, before or after JAX's cast."""
-    if isinstance(datum, jax.core.Tracer) or np.shape(datum) != array.shape:
-        return False
-    is_same_kind = getattr(datum.dtype, "kind", None) == array.dtype.kind  # a key has none
+def _nested_constants(jaxpr: core.Jaxpr) -> Iterator[tuple[core.Var, Any]]:
+    """Those that a jitted function or a loop has kept for itself."""
+    for eqn in jaxprs.equations(jaxpr):
+        for param in eqn.params.values():
+            if isinstance(param, core.ClosedJaxpr):
+                yield from zip(param.jaxpr.constvars, param.consts, strict=False)
+
+
+def _is_known_array(datum: Any) -> bool:
+    is_numeric = getattr(getattr(datum, "dtype", None), "kind", "?") in "iufc"  # a key has no kind
+    return is_numeric and not isinstance(datum, jax.core.Tracer) and datum.size * datum.ndim > 0
+
+
+def _is_whole(array: np.ndarray) -> bool:
+    return array.dtype.kind in "iu"
+
+
+def _harm_as_floats(array: np.ndarray) -> str | None:
+    """What float32 would do to whole numbers."""
+    if not _is_whole(array) or np.abs(array).max(initial=0) <= _EXACT_IN_FLOAT32:
+        return None
+    return inputs.harm_of_float32(array.astype(np.float64))
+
+
+def _originals(datum: Any, array: np.ndarray) -> np.ndarray:
+    """The numbers of an array that a datum was cast from, if it is the array or a part of it."""
+    datum = np.asarray(datum)
+    if not np.can_cast(array.dtype, datum.dtype, "same_kind"):
+        return np.empty(0)
     with np.errstate(over="ignore"):
-        return is_same_kind and np.array_equal(datum, np.asarray(array, datum.dtype), True)
+        cast = array.astype(datum.dtype)
+    is_part = np.all(np.isin(datum, cast) | np.isnan(datum))
+    originals = array if datum.shape == array.shape else array[np.isin(cast, datum)]
+    # Whole numbers that became floats at once are judged as floats.
+    dtype = np.float64 if datum.dtype.kind == "f" else array.dtype
+    return originals.astype(dtype) if is_part else np.empty(0)
 
 
-def _surroundings(name: str, thing: Any, seen: set[int]) -> Iterator[tuple[str, np.ndarray]]:
-    """The arrays that a function holds or names, and those of the functions of its own module."""
-    if id(thing) in seen:
-        return
-    seen.add(id(thing))
-    if isinstance(thing, np.ndarray) or type(thing).__name__ in ("Series", "DataFrame"):
-        if (array := np.asanyarray(thing)).dtype.kind in "iufc":
-            yield name, array
-        return
-    for place, part in itertools.islice(_parts(name, thing), _MOST_PARTS):
-        yield from _surroundings(place, part, seen)
-
-
-def _parts(name: str, thing: Any) -> Iterator[tuple[str, Any]]:
-    """Only by reading containers and fields, since a user's other objects may do work if asked."""
-    if isinstance(thing, dict | list | tuple):
-        items = thing.items() if isinstance(thing, dict) else enumerate(thing)
-        yield from ((f"{name}[{key!r}]", part) for key, part in items)
-    elif isinstance(thing, functools.partial):
-        yield from ((f"{name}.{key}", getattr(thing, key)) for key in ("func", "args", "keywords"))
-    elif inspect.ismethod(thing):
-        yield from [(name, thing.__func__), *_fields("self", thing.__self__)]
-    elif inspect.isfunction(thing):
-        for variable, value in _variables(thing).items():
-            if not inspect.isfunction(value) or value.__globals__ is thing.__globals__:
-                yield variable, value
-    elif callable(thing) and not isinstance(thing, type) and not is_sealed(thing):
-        yield from _fields(name, thing)
-
-
-def _fields(name: str, thing: Any) -> list[tuple[str, Any]]:
-    return [(f"{name}.{key}", part) for key, part in getattr(thing, "__dict__", {}).items()]
-
-
-def _variables(function: Any) -> dict[str, Any]:
-    """The globals, the variables of enclosing functions and the defaults that it may read."""
-    code = function.__code__
-    found = {name: function.__globals__.get(name) for name in code.co_names}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # it has no value yet
-            found[name] = cell.cell_contents
-    names = code.co_varnames[: code.co_argcount]
-    return found | dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
-
-
-def _becomes_float32(jaxpr: core.Jaxpr, holders: set[core.Var]) -> bool:
-    """Whether the numbers in these variables are cast as they are, with nothing subtracted."""
+def _follow(jaxpr: core.Jaxpr, holders: set[core.Var]) -> tuple[bool, set[core.Var]]:
+    """Whether these large whole numbers become float32 while still large, and what holds them."""
     holders = set(holders)
     for eqn in jaxpr.eqns:
         is_held = [isinstance(atom, core.Var) and atom in holders for atom in eqn.invars]
-        if not any(is_held):
-            continue
-        if eqn.params.get("new_dtype") == np.float32:
-            return True
+        if any(is_held) and eqn.params.get("new_dtype") == np.float32:
+            return True, holders
         for inner in core.jaxprs_in_params(eqn.params):
-            pairs = zip(inner.invars[::-1], is_held[::-1], strict=False)
-            if _becomes_float32(inner, {var for var, holds in pairs if holds}):
-                return True
-        if jaxprs.may_copy(eqn) and not jaxprs.is_nesting(eqn):
-            holders.update(var for var in eqn.outvars if is_held[0])
-    return False
+            passed = zip(inner.invars[::-1], is_held[::-1], strict=False)
+            is_cast, within = _follow(inner, holders | {var for var, holds in passed if holds})
+            if is_cast:
+                return True, holders
+            outputs = zip(eqn.outvars, inner.outvars, strict=False)
+            holders |= {var for var, atom in outputs if within & {*jaxprs.variables([atom])}}
+        if any(is_held) and _keeps_large(eqn):
+            holders.update(eqn.outvars)
+    return False, holders
+
+
+def _keeps_large(eqn: Any) -> bool:
+    if eqn.primitive.name in ("add", "sub"):
+        literals = [atom.val for atom in eqn.invars if isinstance(atom, core.Literal)]
+        return any(abs(number) < _EXACT_IN_FLOAT32 for number in literals)
+    return jaxprs.may_copy(eqn) and not jaxprs.is_nesting(eqn)

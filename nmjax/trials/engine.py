@@ -1,7 +1,7 @@
 """Trace a task, choose the shape of its pools, and compile one for each device."""
 
-import contextlib
 import functools
+import logging
 import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -131,9 +131,11 @@ def _compile_or_fall_back(
     if may_fall_back:
         # The tuned back end maps one operation at a time, which not every operation allows. If the
         # fault is the program's own, plain `vmap` will raise it again.
-        with contextlib.suppress(Exception):
+        try:
             return _compile(plan, codes, device)
-        plan = plan.plain()
+        except Exception:
+            logging.getLogger("nmjax").info("Falling back on plain vmap.", exc_info=True)
+            plan = plan.plain()
     return _compile(plan, codes, device)
 
 

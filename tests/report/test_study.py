@@ -1,3 +1,4 @@
+import dataclasses
 import html
 import re
 import statistics
@@ -190,3 +191,6 @@ def test_hessians_are_counted_and_charged(study):
     assert race.winner == "NMBBP"
     assert "each Hessian as 20 evaluations" in " ".join(str(race).split())
     assert "hessians" not in f"{study} {list(study.to_frame())}".lower()
+    uncounted = dataclasses.replace(race["NMBBP"], num_hessians=None)  # as from an older store
+    report = " ".join(str(nmjax.Study(problem, dict(race, Old=uncounted))).split())
+    assert "no count of any that Old took" in report

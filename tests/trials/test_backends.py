@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import optimistix
 import pytest
 from jax import lax
 from jax.experimental import io_callback, sparse
@@ -100,3 +101,14 @@ def test_the_back_ends_agree_and_can_be_chosen():
     chex.assert_trees_all_close(tuned, plain, rtol=1e-6)
     with pytest.raises(ValueError, match="`backend` must be one of"):
         nmjax.run_trials(problem, backend="gpu")
+
+
+def test_a_loss_that_finds_a_root_with_optimistix():
+    def loss(w):
+        cubic = optimistix.root_find(
+            lambda y, c: y**3 + y - c, optimistix.Newton(1e-5, 1e-5), 1.0, w
+        )
+        return (cubic.value - 1) ** 2
+
+    trials = nmjax.run_trials(nmjax.Problem(loss, None, goal=1e-8), nmjax.bfgs(), starts=STARTS)
+    np.testing.assert_allclose(trials.params, 2, atol=1e-3)
