@@ -133,15 +133,23 @@ def _lost_differences(array: np.ndarray) -> str | None:
         low, high = np.fmin.reduce(rows, 1), np.fmax.reduce(rows, 1)
         size, spread = np.maximum(-low, high), high - low
         varies = (spread > _ROUNDING_NOISE * size) & (size > _FLOAT32.tiny)
+        allowed = _MOST_ERROR * spread
+        if rows.shape[1] > 1 / _MOST_ERROR:  # a clock's many even ticks must stay apart too
+            steps = np.abs(np.diff(rows[:, : 2 * _FEW]))
+            is_even = 2 * steps.min(1) > steps.max(1)
+            allowed = np.where(is_even, np.minimum(allowed, steps.min(1) / 2), allowed)
         # Most rows are cleared by their range alone, and only the largest of the rest are read.
-        is_coarse = varies & (size * _FLOAT32.eps > spread * min(_MOST_ERROR, 1 / rows.shape[1]))
+        is_coarse = varies & (size * _FLOAT32.eps > allowed)
         (coarse,) = np.nonzero(is_coarse)
         for i in coarse[np.argsort(-size[coarse])[:_FEW]]:
             # A row that sits among sound ones, as at the flat edge of an image, is no quantity of
             # its own, and its small differences are small for the whole.
             is_near = (low <= high[i] + size[i] / 2) & (high >= low[i] - size[i] / 2)
-            is_apart = not np.any(varies & ~is_coarse & is_near)
-            if is_apart and (error := _harmful_error(rows[i][~np.isnan(rows[i])])):
+            if np.any(varies & ~is_coarse & is_near):
+                continue
+            numbers = rows[i][~np.isnan(rows[i])]
+            error = np.abs(numbers - numbers.astype(np.float32)).max()
+            if error > allowed[i] and not _is_a_rounded_constant(numbers):
                 return (
                     f"has numbers that vary by only {spread[i]:.3g} near {high[i]:.6g}, and "
                     f"float32 would move them by up to {error:.2g}. Subtract that offset in NumPy"
@@ -149,13 +157,7 @@ def _lost_differences(array: np.ndarray) -> str | None:
     return None
 
 
-def _harmful_error(numbers: np.ndarray) -> float:
-    """The most that float32 moves any of them, or 0 if they can bear it."""
-    error, steps = np.abs(numbers - numbers.astype(np.float32)).max(), np.abs(np.diff(numbers))
-    allowed = _MOST_ERROR * np.ptp(numbers)
-    if steps.min() >= (step := np.median(steps)) / 2 > 0:  # a clock's ticks must stay apart
-        allowed = min(allowed, step / 2)
-    # A few values, over and over, are a constant that has been rounded.
-    levels = np.count_nonzero(np.histogram(numbers - numbers.min(), round(1 / _MOST_ERROR))[0])
-    is_constant = levels <= min(_FEW, len(numbers) // 4)
-    return float(error) if error > allowed and not is_constant else 0
+def _is_a_rounded_constant(numbers: np.ndarray) -> bool:
+    """Whether they take only a few values, over and over."""
+    counts, _ = np.histogram(numbers - numbers.min(), round(1 / _MOST_ERROR))
+    return bool(np.count_nonzero(counts) <= min(_FEW, len(numbers) // 4))
