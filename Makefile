@@ -6,6 +6,7 @@ VENV ?= .venv
 demo: $(VENV)/.demo
 	$(VENV)/bin/nmjax compare parity --trials 1000
 
+# The core, which tests/core.txt lists.
 test: $(VENV)/.test
 	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 -m 'not slow'
 

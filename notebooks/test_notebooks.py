@@ -8,7 +8,6 @@ import pytest
 from nbclient import NotebookClient
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).parent.glob("*.ipynb")), ids=lambda p: p.stem
 )

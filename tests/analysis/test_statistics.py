@@ -27,7 +27,8 @@ def run_tests(**samples):
         label: nmjax.Result(None, 1.0 - won, won, None, evals, None, None, None, None)
         for label, (evals, won) in samples.items()
     }
-    scoring = Scoring({label: result.success for label, result in results.items()}, True)
+    success, cost = ({label: pair[i] for label, pair in samples.items()} for i in (1, 0))
+    scoring = Scoring(success, cost, True)
     return paired_tests(results, scoring)
 
 

@@ -147,7 +147,6 @@ def test_bad_input_is_named(call, message):
     # MONK-3 misses the published 97.2%, so its figure here only guards against getting worse.
     [(1, 1, 100), (2, 1, 100), (3, 3, 88)],
 )
-@pytest.mark.slow
 def test_monks_networks_are_as_small_as_those_of_thrun_et_al(number, hidden, accuracy):
     outcome = cascade_correlation(nmjax.problems.monks(number, test="all"), trials=41)
     assert outcome.success.all()

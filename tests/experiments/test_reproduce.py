@@ -39,7 +39,6 @@ def outcome(success, evals):
     return Outcome(np.array(success, bool), np.array(evals), np.array(evals), np.array(evals))
 
 
-@pytest.mark.slow
 def test_the_quick_run_makes_every_table_and_figure(tmp_path):
     main(["--quick", "--out", str(tmp_path)])
     text = (tmp_path / "reproduction.md").read_text(encoding="utf-8")

@@ -56,7 +56,6 @@ def test_the_mended_rprop_takes_the_steps_of_igel_and_huesken():
 
 
 @pytest.mark.parametrize("name", ["diabetes, R²", "wine, accuracy"])
-@pytest.mark.slow
 def test_the_readmes_recipe_scores_about_as_well_as_scikit_learn(name):
     row = fitting.race(name, splits=5)
     assert row["nmjax"] > row["scikit-learn"] - 0.01

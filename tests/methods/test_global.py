@@ -22,7 +22,6 @@ def distance_from_curve(points, curve):
 
 
 @pytest.mark.parametrize("name", ["Goldstein-Price", "Hartmann 6", "Shekel 10", "Griewank 2"])
-@pytest.mark.slow
 def test_the_global_methods_beat_a_local_one(name):
     success = {method: share for method, (share, _) in race(CLASSIC[name](), 64).items()}
     assert success["conjugate_gradient"] + 0.15 < min(success["snyman_fatti"], success["griewank"])

@@ -36,7 +36,6 @@ def test_diffrax_falls_back_on_plain_vmap():
         nmjax.run_trials(problem, nmjax.bfgs(), starts=STARTS, backend="tuned")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", [None, nmjax.levenberg_marquardt()], ids=["default", "LM"])
 @pytest.mark.parametrize("name", ["RecursiveCheckpointAdjoint", "ForwardMode", "DirectAdjoint"])
 def test_each_adjoint_of_diffrax_within_bounds_and_with_a_store(name, method, tmp_path):

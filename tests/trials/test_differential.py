@@ -140,9 +140,7 @@ def assert_agree(ways, loss, starts, monkeypatch):
         assert errors.max() < 1e-3, way
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))]
-)
+@pytest.mark.parametrize("seed", range(10))
 def test_random_losses(seed, monkeypatch):
     assert_agree(WAYS if seed else ["lanes last", "lanes first"], *random_loss(seed), monkeypatch)
 

@@ -129,7 +129,6 @@ with open(f"{folder}/{rank}.pickle", "wb") as file:
 """
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("on_cpu")
 def test_each_process_waits_for_the_other_longer_than_a_gather_would(tmp_path):
     first, second = results_of_two(LATE, tmp_path)
@@ -147,7 +146,6 @@ nmjax.run_trials(nmjax.problems.parity(), nmjax.nmbbp(), trials=100)
 """
 
 
-@pytest.mark.slow
 def test_a_process_does_not_wait_for_one_that_has_died(tmp_path):
     with two_processes(DYING, tmp_path) as (survivor, _):
         printed, errors = survivor.communicate(timeout=100)

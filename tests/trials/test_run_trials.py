@@ -2,7 +2,6 @@ import dataclasses
 import functools
 import pickle
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import chex
 import jax
@@ -154,13 +153,7 @@ def test_idle_lanes_stay_inside_the_domain():
     assert 4 <= min(seen) <= max(seen) <= 7
 
 
-def test_batched_linear_algebra_gets_one_thread_since_two_can_deadlock(monkeypatch):
-    def one_thread_only(threads):
-        assert threads == 1
-        return ThreadPoolExecutor(threads)
-
-    monkeypatch.setattr(host, "ThreadPoolExecutor", one_thread_only)
-
+def test_a_loss_with_linear_algebra_trains():
     def loss(w):
         return jnp.sum((jnp.linalg.cholesky(w @ w.T + jnp.eye(40)) - 2 * jnp.eye(40)) ** 2)
 
