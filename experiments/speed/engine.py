@@ -29,11 +29,13 @@ def costs(problem: nmjax.Problem) -> dict[str, float]:
     )
     limits = {"args": problem.args, "goal": problem.goal, "max_evals": problem.max_evals}
     minimize = functools.partial(nmjax.minimize, problem.loss, method=nmjax.nmbbp(), **limits)
+    run_trials = functools.partial(nmjax.run_trials, problem, nmjax.nmbbp())
     contenders = {
         "Textbook": jax.jit(jax.vmap(textbook)),
         "Textbook in two threads": batches.in_blocks(textbook, _TRIALS // 2, 1),
         "`vmap(minimize)`": jax.jit(jax.vmap(minimize)),
-        "`run_trials`": lambda starts: nmjax.run_trials(problem, nmjax.nmbbp(), starts=starts),
+        '`run_trials(backend="vmap")`': lambda starts: run_trials(starts=starts, backend="vmap"),
+        "`run_trials`": lambda starts: run_trials(starts=starts),
     }
     row = {}
     for name, call in contenders.items():
