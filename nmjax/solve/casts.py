@@ -53,8 +53,9 @@ def _nested_constants(jaxpr: core.Jaxpr) -> Iterator[tuple[core.Var, Any]]:
 
 
 def _is_known_array(datum: Any) -> bool:
-    is_numeric = getattr(getattr(datum, "dtype", None), "kind", "?") in "iufc"  # a key has no kind
-    return is_numeric and not isinstance(datum, jax.core.Tracer) and datum.size * datum.ndim > 0
+    if isinstance(datum, jax.core.Tracer) or not np.shape(datum):
+        return False
+    return getattr(datum.dtype, "kind", "?") in "iufc"  # a random key has no kind
 
 
 def _is_whole(array: np.ndarray) -> bool:

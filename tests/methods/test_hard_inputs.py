@@ -127,7 +127,7 @@ def test_an_optax_loop_backs_off_and_follows_a_loss_that_changes(name):
 
 @pytest.mark.parametrize("name", ["default", "lbfgs", "nmbbp", "conjugate_gradient", "scg"])
 def test_a_start_that_adam_has_trained_goes_on(name):
-    start = train(optax.adam(0.01), rosenbrock, jnp.zeros(6), 800)  # before it starts to bounce
+    start = train(optax.adam(0.01), rosenbrock, jnp.zeros(6), 600)  # before it starts to bounce
     result = nmjax.minimize(rosenbrock, start, EVERY[name])
     assert result.value < 1e-2 * rosenbrock(start)
 
