@@ -88,7 +88,9 @@ def random_loss(seed):
         for i, choice in enumerate(np.resize(choices, len(arithmetic))):
             a = p[0] * t * t + p[1] * t + (i + 1) * p[2] * y
             b = ARITHMETIC[arithmetic[i]](p[3] * y - p[2] * t, jnp.tanh(a))
-            terms += [CHOICES[choice](a, b), CHOICES[choice](b, a)]
+            # XLA computes an array twice only if it is cheap, and has few readers.
+            cheap = p[3] * t * t + p[i % 3] * t + p[0] - (i + 1) * y
+            terms += [CHOICES[choice](b, a), CHOICES[choice](cheap, jnp.cos(y))]
         return sum(jnp.mean(jnp.sin(term + y)) for term in terms)
 
     return loss, rng.normal(size=(2 * LANES, 4)).astype(np.float32) / 2
@@ -130,11 +132,11 @@ WAYS = {
 }
 
 
-def assert_agree(ways, loss, starts, monkeypatch):
+def assert_agree(loss, starts, monkeypatch):
     with jax.default_matmul_precision("highest"):
         values, grads = map(np.asarray, jax.vmap(jax.value_and_grad(loss))(starts))  # not jitted
-    for way in ways:
-        found = WAYS[way](loss, starts, monkeypatch)
+    for way, evaluate in WAYS.items():
+        found = evaluate(loss, starts, monkeypatch)
         np.testing.assert_allclose(found.value, values, rtol=1e-4, atol=1e-4, err_msg=way)
         errors = np.abs(found.info - grads).max(axis=1) / (1 + np.abs(grads).max(axis=1))
         assert errors.max() < 1e-3, way
@@ -142,7 +144,7 @@ def assert_agree(ways, loss, starts, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_random_losses(seed, monkeypatch):
-    assert_agree(WAYS if seed else ["lanes last", "lanes first"], *random_loss(seed), monkeypatch)
+    assert_agree(*random_loss(seed), monkeypatch)
 
 
 @pytest.mark.parametrize("points", [7, 50])
@@ -155,4 +157,4 @@ def test_a_minimax_fit_and_a_model_scaled_by_its_own_range(points, monkeypatch):
         scaled = (model - model.min()) / jnp.ptp(model)
         return jnp.max(jnp.abs(model - np.exp(t))) + jnp.mean((scaled - np.sin(t)) ** 2)
 
-    assert_agree(WAYS, loss, rng.normal(size=(200, 3)).astype(np.float32), monkeypatch)
+    assert_agree(loss, rng.normal(size=(200, 3)).astype(np.float32), monkeypatch)

@@ -7,6 +7,9 @@ import optax
 import pytest
 
 import nmjax
+from nmjax.trials import engine
+from nmjax.trials.layout import Layout
+from nmjax.trials.plan import Plan
 
 
 def init(key):
@@ -27,11 +30,14 @@ def test_a_start_does_not_depend_on_its_batch(generator):
             np.testing.assert_allclose(starts[i], expected, rtol=1e-5)
 
 
-def test_a_restart_does_not_depend_on_its_batch():
+def test_a_restart_does_not_depend_on_its_batch(monkeypatch):
     with jax.default_prng_impl("rbg"):
-        few, many = (nmjax.run_trials(PROBLEM, FROZEN, trials=count) for count in (5, 100))
-        assert np.any(many.params != nmjax.draw_starts(PROBLEM, 100))
-    np.testing.assert_allclose(few.params, many.params[:5], rtol=1e-5)
+        together = nmjax.run_trials(PROBLEM, FROZEN, trials=40)
+        one_lane = Plan(Layout(1, False, True), 4, 1, 0.25, "cpu")
+        monkeypatch.setattr(engine, "make_plan", lambda *_: one_lane)
+        alone = nmjax.run_trials(PROBLEM, FROZEN, trials=40)
+        assert np.any(alone.params != nmjax.draw_starts(PROBLEM, 40))
+    np.testing.assert_allclose(together.params, alone.params, rtol=1e-5)
 
 
 def test_a_loss_draws_from_its_own_trials_key():
