@@ -62,6 +62,10 @@ class Program:
         outputs = jax.core.eval_jaxpr(self.code.jaxpr, [], *self.data, *jax.tree.leaves(args))
         return self.code.output_structure.unflatten(outputs)
 
+    def mapped(self, *args: PyTree) -> PyTree:
+        """Apply it to each row of the arguments, under `jax.vmap`."""
+        return jax.vmap(self)(*args)
+
     @property
     def output(self) -> PyTree:
         """The shapes and dtypes of what it returns."""

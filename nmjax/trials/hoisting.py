@@ -4,6 +4,7 @@ from typing import Any
 
 from jax.extend import core
 
+from nmjax.jaxprs import variables
 from nmjax.staging import Code, Program
 from nmjax.trials.lanes import run_once
 from nmjax.trials.layout import Layout
@@ -15,7 +16,7 @@ def hoisted(layout: Layout, program: Program) -> Program:
     data, arguments = jaxpr.invars[: code.num_data], jaxpr.invars[code.num_data :]
     known, early, late = dict.fromkeys(data), [], []
     for eqn in jaxpr.eqns:
-        inputs = [atom for atom in eqn.invars if isinstance(atom, core.Var)]
+        inputs = variables(eqn.invars)
         is_ready = all(var in known for var in inputs) and not eqn.effects
         if is_ready and _largest(eqn.outvars) <= _largest(inputs):
             early.append(eqn)
@@ -29,5 +30,5 @@ def hoisted(layout: Layout, program: Program) -> Program:
     return Program(rest, run_once(layout, first, program.data))
 
 
-def _largest(variables: Any) -> int:
-    return max((getattr(var.aval, "size", 0) for var in variables), default=0)
+def _largest(arrays: Any) -> int:
+    return max((getattr(var.aval, "size", 0) for var in arrays), default=0)

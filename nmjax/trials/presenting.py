@@ -26,15 +26,15 @@ def presenter(task: Task, design: Design, program: Program) -> Callable[[Finishe
     shapes = jax.tree.map(
         lambda row: jax.ShapeDtypeStruct((width, *row.shape), row.dtype), (run.outcome, run.own)
     )
-    mapped = jitted(program.code, _in_turn if is_in_turn else _at_once)
-    compiled = mapped.lower(program.data, shapes).compile()
+    mapped = jitted(program.code, _in_turn if is_in_turn else Program.mapped)
+    compiled = mapped.lower(program.data, *shapes).compile()
 
     def present(finished: Finished) -> Result:
         size = len(finished.numbers)
         length = width * math.ceil(size / width)
         rows = jax.tree.map(functools.partial(padded, length), (finished.outcome, finished.own))
         chunks = [
-            compiled(program.data, jax.tree.map(lambda leaf, i=i: leaf[i : i + width], rows))
+            compiled(program.data, *jax.tree.map(lambda leaf, i=i: leaf[i : i + width], rows))
             for i in range(0, size, width)
         ]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:size], *chunks)
@@ -42,9 +42,5 @@ def presenter(task: Task, design: Design, program: Program) -> Callable[[Finishe
     return present
 
 
-def _in_turn(program: Program, rows: tuple[PyTree, ...]) -> PyTree:
+def _in_turn(program: Program, *rows: PyTree) -> PyTree:
     return jax.lax.map(lambda row: program(*row), rows)
-
-
-def _at_once(program: Program, rows: tuple[PyTree, ...]) -> PyTree:
-    return jax.vmap(program)(*rows)

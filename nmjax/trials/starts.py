@@ -136,7 +136,7 @@ class _Drawer:
     @functools.cached_property
     def compiled(self) -> jax.stages.Compiled:
         data, first = self._draw.data, np.arange(self._width, dtype=np.uint32)
-        draw = jitted(self._draw.code, _for_each).lower(data, first).compile()
+        draw = jitted(self._draw.code, Program.mapped).lower(data, first).compile()
         if not is_random(self._draw):
             # One fixed start may be meant. NumPy's random numbers, frozen by tracing, are not.
             init = functools.partial(_start, self._init)
@@ -151,10 +151,6 @@ class _Drawer:
 def _weights_of(space: Space, init: Any, bounds: Bounds | None, seed: Any, trial: Any) -> jax.Array:
     params = init(seed, trial)
     return space.ravel(params if bounds is None else bounds.free(params))
-
-
-def _for_each(program: Program, trials: jax.Array) -> jax.Array:
-    return jax.vmap(program)(trials)
 
 
 def _describe(starts: PyTree, init: Program | None) -> tuple[Space, int]:
