@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 import nmjax
-from nmjax.display.printable import Printable
+from nmjax.report.printable import Printable
 
 PAGE = Path(__file__).with_suffix(".md")
 

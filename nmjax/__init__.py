@@ -1,7 +1,9 @@
 """Train small networks with no learning rate to tune, from thousands of starts at once."""
 
 from nmjax import methods, mlp, problems
-from nmjax.arguments import per_trial
+from nmjax.core.problem import Problem
+from nmjax.core.status import Status
+from nmjax.core.trial_args import per_trial
 from nmjax.methods.named.backprop import abp, bp, bpm, bpwd, mbp, partan, smbp
 from nmjax.methods.named.conjugate import conjugate_gradient, scg
 from nmjax.methods.named.default import default
@@ -25,22 +27,20 @@ from nmjax.methods.trajectories.snyman_fatti import snyman_fatti
 from nmjax.methods.trajectories.stoermer import stoermer
 from nmjax.mlp.build import mlp_problem
 from nmjax.mlp.problem import MlpProblem
-from nmjax.problem import Problem
-from nmjax.report.compare import compare
-from nmjax.report.load import load
+from nmjax.pool.starts import draw_starts
 from nmjax.report.run_plots import plot_run, plot_trajectory
 from nmjax.report.studies import Studies
 from nmjax.report.study import Study
-from nmjax.report.sweep import Sweep, sweep
+from nmjax.report.trials import Trials
 from nmjax.solve.history import History
 from nmjax.solve.minimize import minimize
 from nmjax.solve.objective import SumOfSquares
 from nmjax.solve.result import Result
-from nmjax.status import Status
-from nmjax.storage.folder import StoreError
-from nmjax.trials.result import Trials
+from nmjax.store.folder import StoreError
+from nmjax.store.load import load
+from nmjax.trials.compare import compare
 from nmjax.trials.run_trials import run_trials
-from nmjax.trials.starts import draw_starts
+from nmjax.trials.sweep import Sweep, sweep
 
 __all__ = [
     "History",

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import nmjax
-from nmjax import inputs
+from nmjax.core import inputs
 
 MINUTE = 1.7e9 + np.arange(60.0)
 NOISE = np.random.default_rng(0).normal(size=(60, 3))

@@ -12,15 +12,14 @@ ROOT = Path(__file__).parent.parent
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    {"cache", "checks", "jaxprs", "memory", "space", "status"},
-    {"arguments", "derivatives", "fingerprint", "guards", "inputs", "staging"},
-    {"problem", "storage"},
+    {"core"},
+    {"compiler"},
     {"methods"},
     {"solve"},
-    {"analysis"},
-    {"display"},
-    {"trials"},
+    {"pool"},
     {"report"},
+    {"store"},
+    {"trials"},
     {"mlp"},
     {"problems"},
     {"catalogue"},

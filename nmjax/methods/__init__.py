@@ -1,24 +1,18 @@
 """Where to evaluate next: the protocol, and the parts that methods are built from."""
 
-from nmjax.methods.backtracking import NonmonotoneSearch
-from nmjax.methods.bfgs import Bfgs
-from nmjax.methods.cap import CappedSearch
-from nmjax.methods.conjugate import Conjugate
-from nmjax.methods.cubic import CubicSearch
-from nmjax.methods.directions import (
+from nmjax.methods.directions.bfgs import Bfgs
+from nmjax.methods.directions.conjugate import Conjugate
+from nmjax.methods.directions.gradient import (
     BarzilaiBorwein,
     HeavyBall,
     Lipschitz,
     ShortBarzilaiBorwein,
     SteepestDescent,
 )
-from nmjax.methods.goldstein import GoldsteinSearch
-from nmjax.methods.horizon import AdaptiveHorizon, AveragedHorizon, FixedHorizon
-from nmjax.methods.lbfgs import Lbfgs
+from nmjax.methods.directions.lbfgs import Lbfgs
 from nmjax.methods.line_rule import LineRule
 from nmjax.methods.method import Method
-from nmjax.methods.moller import MollerSearch
-from nmjax.methods.polak import PolakSearch
+from nmjax.methods.optax_driver import scale_by_direction, scale_by_search
 from nmjax.methods.protocol import (
     Direction,
     Evaluation,
@@ -30,9 +24,15 @@ from nmjax.methods.protocol import (
     Verdict,
     choose,
 )
-from nmjax.methods.transforms import scale_by_direction, scale_by_search
-from nmjax.methods.vogl import VoglSearch
-from nmjax.methods.wolfe import WolfeSearch
+from nmjax.methods.searches.cubic import CubicSearch
+from nmjax.methods.searches.goldstein import GoldsteinSearch
+from nmjax.methods.searches.horizon import AdaptiveHorizon, AveragedHorizon, FixedHorizon
+from nmjax.methods.searches.moller import MollerSearch
+from nmjax.methods.searches.nonmonotone import NonmonotoneSearch
+from nmjax.methods.searches.polak import PolakSearch
+from nmjax.methods.searches.vogl import VoglSearch
+from nmjax.methods.searches.wolfe import WolfeSearch
+from nmjax.methods.wrappers.step_cap import CappedSearch
 
 __all__ = [
     "AdaptiveHorizon",

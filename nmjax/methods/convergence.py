@@ -17,10 +17,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from nmjax.core.status import Status, first_that_holds
 from nmjax.methods.numerics import least_sizes, rounding
 from nmjax.methods.protocol import Evaluation, Reply, choose
 from nmjax.methods.sizes import relative_length
-from nmjax.status import Status, first_that_holds
 
 _NEARBY = 1e-2  # as a fraction of the weights
 _SHORT = 1e-3  # likewise
@@ -67,7 +67,7 @@ class Request(NamedTuple):
     knows_curvature: jax.Array
 
 
-class Watch(NamedTuple):
+class StoppingState(NamedTuple):
     """What the test remembers."""
 
     least_sizes: jax.Array
@@ -82,15 +82,17 @@ class Watch(NamedTuple):
         return jnp.maximum(jnp.abs(weights), self.least_sizes)
 
 
-def start_watch(weights: jax.Array) -> Watch:
+def start_watch(weights: jax.Array) -> StoppingState:
     """The state before the start has been evaluated."""
     zeros, inf, zero = jnp.zeros_like(weights), jnp.full((), jnp.inf, weights.dtype), jnp.int32(0)
     last = Iterate(weights, inf, zeros, Curvature(zeros, jnp.zeros_like(inf)), inf, -inf, inf, zero)
     no = jnp.bool_(False)
-    return Watch(least_sizes(weights), last, no, Request(weights, zero, zero, no))
+    return StoppingState(least_sizes(weights), last, no, Request(weights, zero, zero, no))
 
 
-def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply, jax.Array]:
+def observe(
+    watch: StoppingState, evaluation: Evaluation, reply: Reply
+) -> tuple[StoppingState, Reply, jax.Array]:
     """Take in a point and the method's reply to it, which is ignored if the point is the probe.
 
     The reply that comes back may ask for the probe, or have the status CONVERGED or STALLED. The
@@ -101,7 +103,7 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
         num_jacobians=jnp.asarray(reply.num_jacobians, jnp.int32),
         num_hessians=jnp.asarray(reply.num_hessians, jnp.int32),
     )
-    jacobians = int(seen.jacobian is not None)  # the probe's gradient then comes from one
+    jacobians = int(evaluation.jacobian is not None)  # the probe's gradient then comes from one
     resumed = Reply(
         is_iterate=False,
         num_grads=1 - jacobians,
@@ -110,23 +112,23 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
         **watch.deferred._asdict(),
     )
     reply = choose(watch.is_probing, resumed, reply)
-    eps = float(jnp.finfo(seen.value.dtype).eps)
-    reach = jnp.clip(10 * _LENIENCE * seen.gtol, 100 * eps, _NEARBY)
+    eps = float(jnp.finfo(evaluation.value.dtype).eps)
+    reach = jnp.clip(10 * _LENIENCE * evaluation.gtol, 100 * eps, _NEARBY)
     is_iterate = jnp.asarray(reply.is_iterate)
-    last = _learn(watch, seen, is_iterate, reach)
+    last = _learn(watch, evaluation, is_iterate, reach)
 
     has_stalled = jnp.asarray(reply.status) == int(Status.STALLED)
     is_spent = has_stalled | (last.dithers >= _DITHERS_TO_HALT)
-    gtol = seen.gtol * jnp.where(is_spent, _LENIENCE, 1)
+    gtol = evaluation.gtol * jnp.where(is_spent, _LENIENCE, 1)
     sizes, slopes = watch.sizes(last.weights), jnp.abs(last.grad)
     gtol *= jnp.where(reply.knows_curvature, _tightening(last, reply, sizes, gtol), 1)
     is_level = jnp.max(slopes - gtol * last.curvature.by_entry) <= 0
-    is_level &= is_spent | watch.is_probing | (is_iterate & _is_settled(seen, reply, sizes))
-    incline, widest = jnp.sum(slopes * sizes), _LENIENCE * seen.gtol
+    is_level &= is_spent | watch.is_probing | (is_iterate & _is_settled(evaluation, reply, sizes))
+    incline, widest = jnp.sum(slopes * sizes), _LENIENCE * evaluation.gtol
     is_smooth = incline <= widest * last.curvature.overall
     # A kink is a minimum if the loss runs out there, as a norm does, or the gradient turns round.
     is_sharp_minimum = ((last.value > 0) & (last.value <= widest * incline)) | (
-        watch.is_probing & _are_opposed(last.grad * sizes, seen.grad * sizes, reach)
+        watch.is_probing & _are_opposed(last.grad * sizes, evaluation.grad * sizes, reach)
     )
     has_converged = is_level & (is_smooth | is_sharp_minimum)
     is_higher = last.value > last.lowest + rounding(last.lowest)
@@ -152,15 +154,17 @@ def observe(watch: Watch, seen: Evaluation, reply: Reply) -> tuple[Watch, Reply,
         request._replace(weights=probe, cost=jnp.int32(1), status=jnp.int32(Status.RUNNING)),
         request,
     )
-    watch = Watch(watch.least_sizes, last, probes, request)
+    watch = StoppingState(watch.least_sizes, last, probes, request)
     return watch, reply._replace(**chosen._asdict()), has_strayed
 
 
-def _learn(watch: Watch, seen: Evaluation, is_iterate: jax.Array, reach: jax.Array) -> Iterate:
+def _learn(
+    watch: StoppingState, evaluation: Evaluation, is_iterate: jax.Array, reach: jax.Array
+) -> Iterate:
     """Take in the next iterate or the probe. Steps shorter than `reach` are discounted."""
-    before, sizes = watch.last, watch.sizes(seen.weights)
-    distance = jnp.max(jnp.abs(seen.weights - before.weights) / sizes)
-    changes, eps = jnp.abs(seen.grad - before.grad), jnp.finfo(distance.dtype).eps
+    before, sizes = watch.last, watch.sizes(evaluation.weights)
+    distance = jnp.max(jnp.abs(evaluation.weights - before.weights) / sizes)
+    changes, eps = jnp.abs(evaluation.grad - before.grad), jnp.finfo(distance.dtype).eps
     shown = Curvature(
         changes / jnp.maximum(distance, eps),  # over less than that, the change is noise
         jnp.sum(changes * sizes) / jnp.maximum(distance, reach),
@@ -168,18 +172,18 @@ def _learn(watch: Watch, seen: Evaluation, is_iterate: jax.Array, reach: jax.Arr
     # A short step may move only some of the weights, and outdates little.
     memory = 1 - (1 - _MEMORY) * jnp.where(is_iterate, jnp.minimum(distance / reach, 1), 0)
     merged = jax.tree.map(lambda new, old: jnp.maximum(new, memory * old), shown, before.curvature)
-    is_informative = (distance > 0) & (is_iterate | watch.is_probing) & ~jnp.isnan(seen.value)
+    is_informative = (distance > 0) & (is_iterate | watch.is_probing) & ~jnp.isnan(evaluation.value)
     curvature = choose(is_informative, merged, before.curvature)
 
-    steepness, rise = jnp.sum(jnp.abs(seen.grad)), seen.value - before.lowest
+    steepness, rise = jnp.sum(jnp.abs(evaluation.grad)), evaluation.value - before.lowest
     is_idle = (rise >= 0) & ((rise <= rounding(before.lowest)) | (distance <= 100 * eps))
     moved = Iterate(
-        weights=seen.weights,
-        value=seen.value,
-        grad=seen.grad,
+        weights=evaluation.weights,
+        value=evaluation.value,
+        grad=evaluation.grad,
         curvature=jax.tree.map(lambda part: jnp.where(distance <= _NEARBY, part, 0), curvature),
-        lowest=jnp.minimum(seen.value, before.lowest),
-        highest=jnp.maximum(seen.value, before.highest),
+        lowest=jnp.minimum(evaluation.value, before.lowest),
+        highest=jnp.maximum(evaluation.value, before.highest),
         flattest=jnp.where(is_idle, jnp.minimum(steepness, before.flattest), steepness),
         dithers=jnp.where(is_idle & (steepness >= before.flattest), before.dithers + 1, 0),
     )
@@ -203,22 +207,22 @@ def _tightening(last: Iterate, reply: Reply, sizes: jax.Array, gtol: jax.Array) 
     return jnp.where(is_running_out | has_run_out | has_little_left, 1, jnp.fmin(share, 1))
 
 
-def _is_settled(seen: Evaluation, reply: Reply, sizes: jax.Array) -> jax.Array:
+def _is_settled(evaluation: Evaluation, reply: Reply, sizes: jax.Array) -> jax.Array:
     """Whether the method has little more in mind.
 
     One that knows the curvature gains along valleys where the gradient is next to nothing.
     """
-    step = reply.weights - seen.weights
+    step = reply.weights - evaluation.weights
     length = relative_length(step, sizes)
-    if seen.jacobian is None:
-        is_futile = jnp.abs(jnp.sum(seen.grad * step)) <= rounding(seen.value)
-        is_long = length > jnp.maximum(_SHORT, _LENIENCE * seen.gtol)
+    if evaluation.jacobian is None:
+        is_futile = jnp.abs(jnp.sum(evaluation.grad * step)) <= rounding(evaluation.value)
+        is_long = length > jnp.maximum(_SHORT, _LENIENCE * evaluation.gtol)
         return ~(is_long & reply.knows_curvature) | is_futile
     # One Gauss-Newton step can shrink the curvature by orders of magnitude, which outdates what was
     # learnt. So such a step in any one weight must be within the tolerance too.
-    curvatures = 2 * jnp.sum(jnp.square(seen.jacobian * sizes[None]), axis=0)
-    alone = jnp.where(curvatures > 0, jnp.abs(seen.grad) * sizes / curvatures, 0)
-    return jnp.maximum(jnp.max(alone), length) <= _LENIENCE * seen.gtol
+    curvatures = 2 * jnp.sum(jnp.square(evaluation.jacobian * sizes[None]), axis=0)
+    alone = jnp.where(curvatures > 0, jnp.abs(evaluation.grad) * sizes / curvatures, 0)
+    return jnp.maximum(jnp.max(alone), length) <= _LENIENCE * evaluation.gtol
 
 
 def _are_opposed(a: jax.Array, b: jax.Array, tolerance: jax.Array) -> jax.Array:

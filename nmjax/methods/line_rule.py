@@ -6,8 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax.methods.foreign import OptaxDirection, searched_points
+from nmjax.core.space import Space
+from nmjax.core.status import Status
 from nmjax.methods.method import Method, direction_of
+from nmjax.methods.optax_adapter import OptaxDirection, searched_points
+from nmjax.methods.optax_driver import scale_by_direction, scale_by_search
 from nmjax.methods.protocol import (
     Direction,
     Evaluation,
@@ -21,9 +24,6 @@ from nmjax.methods.protocol import (
     gauges_of,
     keep_if,
 )
-from nmjax.methods.transforms import scale_by_direction, scale_by_search
-from nmjax.space import Space
-from nmjax.status import Status
 
 
 class LineRuleState(NamedTuple):
@@ -70,16 +70,24 @@ class LineRule(NamedTuple):
             was_blocked=jnp.bool_(False),
         )
 
-    def step(self, state: LineRuleState, seen: Evaluation) -> tuple[LineRuleState, Reply]:
+    def step(self, state: LineRuleState, evaluation: Evaluation) -> tuple[LineRuleState, Reply]:
         # Both outcomes are worked out and one is chosen: a lane that backtracks and a lane that
         # moves on then do the same work, and neither waits for the other.
-        search, verdict = self.search.judge(state.search, state.line, seen)
+        search, verdict = self.search.judge(state.search, state.line, evaluation)
         accepted = verdict.accepted | state.at_start
         backtracked = state._replace(line=verdict.retry, search=search)
 
-        last = Secant.finite(seen.weights - state.line.origin, seen.grad - state.line.origin_grad)
-        direction, proposal = self.direction.propose(state.direction, seen, last)
-        line = Line(seen.weights, seen.value, seen.grad, proposal, jnp.ones_like(seen.value))
+        last = Secant.finite(
+            evaluation.weights - state.line.origin, evaluation.grad - state.line.origin_grad
+        )
+        direction, proposal = self.direction.propose(state.direction, evaluation, last)
+        line = Line(
+            evaluation.weights,
+            evaluation.value,
+            evaluation.grad,
+            proposal,
+            jnp.ones_like(evaluation.value),
+        )
         search, line = self.search.begin(choose(state.at_start, state.search, search), line, last)
         blocked = (jnp.sum(last.step * last.step) == 0) & (state.line.step_size < 1)
         moved = LineRuleState(line, direction, search, jnp.bool_(False), blocked)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import optax
 
-from nmjax.methods.foreign import OptaxDirection, OptaxRule
+from nmjax.methods.optax_adapter import OptaxDirection, OptaxRule
 from nmjax.methods.protocol import Rule
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import optax
 
+from nmjax.core.space import PyTree, Space
 from nmjax.methods.protocol import Evaluation, Reply, State
-from nmjax.space import PyTree, Space
 
 
 class PlainRule(NamedTuple):
@@ -40,6 +40,6 @@ class PlainRule(NamedTuple):
     def init(self, weights: jax.Array, space: Space) -> State:
         return self.as_optax().init(weights)
 
-    def step(self, state: State, seen: Evaluation) -> tuple[State, Reply]:
-        step, state = self.as_optax().update(seen.grad, state, seen.weights)
-        return state, Reply(seen.weights + step)
+    def step(self, state: State, evaluation: Evaluation) -> tuple[State, Reply]:
+        step, state = self.as_optax().update(evaluation.grad, state, evaluation.weights)
+        return state, Reply(evaluation.weights + step)

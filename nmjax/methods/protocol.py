@@ -15,9 +15,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
+from nmjax.core.space import PyTree, Space
+from nmjax.core.status import Status
 from nmjax.methods.numerics import zero_unless_finite
-from nmjax.space import PyTree, Space
-from nmjax.status import Status
 
 T = TypeVar("T")
 State = Any
@@ -109,7 +109,7 @@ class Rule(Protocol):
     def init(self, weights: jax.Array, space: Space) -> State:
         """The state before the start has been evaluated."""
 
-    def step(self, state: State, seen: Evaluation) -> tuple[State, Reply]:
+    def step(self, state: State, evaluation: Evaluation) -> tuple[State, Reply]:
         """Take the evaluation of the start, or of the point last asked for."""
 
 
@@ -179,7 +179,7 @@ class Search(Protocol):
     def begin(self, state: State, line: Line, last: Secant) -> tuple[State, Line]:
         """Start on a new line, which arrives with a step size of 1."""
 
-    def judge(self, state: State, line: Line, seen: Evaluation) -> tuple[State, Verdict]:
+    def judge(self, state: State, line: Line, evaluation: Evaluation) -> tuple[State, Verdict]:
         """Take the evaluation of `line.origin + line.step`."""
 
 

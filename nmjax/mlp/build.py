@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from nmjax import checks
-from nmjax.arguments import PerTrial
+from nmjax.core import checks
+from nmjax.core.problem import PATIENCE
+from nmjax.core.trial_args import PerTrial
 from nmjax.mlp.coding import Coding, two_valued_coding
 from nmjax.mlp.data import (
     Scaling,
@@ -23,7 +24,6 @@ from nmjax.mlp.losses import CrossEntropy, HeldOut, SquaredError
 from nmjax.mlp.network import Activation, check_activation
 from nmjax.mlp.problem import MlpProblem
 from nmjax.mlp.starts import INITS
-from nmjax.problem import PATIENCE
 
 
 def mlp_problem(

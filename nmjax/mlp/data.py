@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nmjax.arguments import PerTrial
+from nmjax.core.trial_args import PerTrial
 
 
 def as_float64(array: Any) -> Any:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from nmjax.compiler.staging import parametric
 from nmjax.mlp.network import Activation, Params, forward
-from nmjax.staging import parametric
 
 
 @parametric

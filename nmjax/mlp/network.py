@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from nmjax import checks
+from nmjax.core import checks
 
 Params = list[tuple[jax.Array, jax.Array]]
 Activation = str | Callable[[jax.Array], jax.Array]

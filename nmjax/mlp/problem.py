@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nmjax import checks
-from nmjax.analysis.ranking import never_began
+from nmjax.compiler.staging import run_staged
+from nmjax.core import checks
+from nmjax.core.problem import Problem
+from nmjax.core.status import Status
 from nmjax.mlp.coding import Coding, two_valued_coding
 from nmjax.mlp.data import Scaling, as_float64, check_paired, precision_of, read_inputs, read_like
 from nmjax.mlp.labels import read_labels
 from nmjax.mlp.losses import HeldOut
 from nmjax.mlp.network import Activation, Params, forward
 from nmjax.mlp.scores import ErrorRate, Scores, score_networks
-from nmjax.problem import Problem
+from nmjax.solve.ranking import never_began
 from nmjax.solve.result import Result
-from nmjax.staging import run_staged
-from nmjax.status import Status
 
 _LEAST_OUTPUTS = {"logistic": 0, "tanh": -1}
 

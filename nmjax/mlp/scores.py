@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from nmjax.compiler.staging import parametric, run_staged
 from nmjax.mlp.coding import Coding, are_wrong
 from nmjax.mlp.data import Scaling, as_float64, precision_of
 from nmjax.mlp.losses import SquaredError, relative
 from nmjax.mlp.network import Params, forward
-from nmjax.staging import parametric, run_staged
 
 _NUMBERS_PER_BATCH = 2**20  # bounds the memory that scoring many networks takes
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from nmjax.compiler.staging import parametric
 from nmjax.mlp.data import varies
 from nmjax.mlp.network import Activation, Params
-from nmjax.staging import parametric
 
 
 @parametric

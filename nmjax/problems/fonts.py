@@ -8,7 +8,7 @@ import string
 
 import numpy as np
 
-from nmjax import checks
+from nmjax.core import checks
 from nmjax.mlp.build import mlp_problem
 from nmjax.mlp.problem import MlpProblem
 from nmjax.mlp.starts import ScaledOutputLayer

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nmjax import checks
-from nmjax.problem import Problem
-from nmjax.staging import parametric
+from nmjax.compiler.staging import parametric
+from nmjax.core import checks
+from nmjax.core.problem import Problem
 
 _TOLERANCE = 1e-3
 _MAX_EVALS = 5000

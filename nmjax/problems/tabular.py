@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nmjax import checks
+from nmjax.core import checks
 from nmjax.mlp.build import mlp_problem
 from nmjax.mlp.problem import MlpProblem
 from nmjax.problems.files import data_file

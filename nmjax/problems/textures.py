@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nmjax import checks
+from nmjax.core import checks
 from nmjax.mlp.build import mlp_problem
 from nmjax.mlp.problem import MlpProblem
 from nmjax.problems.files import data_file

@@ -1,1 +1,1 @@
-"""Many methods and many problems: `compare`, `sweep`, `load`, and what they return."""
+"""Results as users see them: `Trials` and `Study`, with their statistics, tables and plots."""

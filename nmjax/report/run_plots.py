@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from nmjax.problem import Problem
+from nmjax.core.problem import Problem
 from nmjax.solve.result import Result
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def plot_run(result: Result, *, ax: "Axes | None" = None) -> "Figure":
         result: from `minimize`, or one trial, such as `trials.best`; run with `history=True`.
         ax: the axes to draw on, in place of a new figure's. The lower panels share its space.
     """
-    from nmjax.display import paths
+    from nmjax.report import paths
 
     return paths.run(result, ax)
 
@@ -40,7 +40,7 @@ def plot_trajectory(
         extent: `(left, right, bottom, top)`. By default it holds every iterate.
         ax: the axes to draw on, in place of a new figure's.
     """
-    from nmjax.display import paths
+    from nmjax.report import paths
 
     return paths.trajectory(
         problem, results if isinstance(results, Mapping) else {"": results}, extent, ax

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from nmjax.display.printable import Printable
+from nmjax.report.printable import Printable
 from nmjax.report.study import Study, undecided_rivals
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Studies(Printable, Mapping[str, Study]):
         """Each `Study.tests`, with the correction made over all the problems together."""
         import pandas as pd
 
-        from nmjax.analysis.significance import corrected
+        from nmjax.report.significance import corrected
 
         tests = pd.concat({name: study._tests for name, study in self.items()}, names=["problem"])
         return corrected(tests.droplevel(1).reset_index())
@@ -57,7 +57,7 @@ class Studies(Printable, Mapping[str, Study]):
         a factor of the best method's (Dolan and Moré, 2002). A problem with no goal that was
         judged by its losses is left out.
         """
-        from nmjax.display import plots
+        from nmjax.report import plots
 
         has_costs = [
             study.criterion == "evals_per_success" or study[study.winner].aim.goal is not None
@@ -80,7 +80,7 @@ class Studies(Printable, Mapping[str, Study]):
     def _main_table(self) -> "pd.DataFrame":
         import pandas as pd
 
-        from nmjax.display import pages
+        from nmjax.report import pages
 
         tests, rows = self.tests(), []
         for name, study in self.items():

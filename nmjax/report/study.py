@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from nmjax.analysis.scoring import score
-from nmjax.display.printable import Printable
-from nmjax.problem import Problem
-from nmjax.trials.result import Trials, check_tolerance, summary_frame
+from nmjax.core.problem import Problem
+from nmjax.report.printable import Printable
+from nmjax.report.scoring import score
+from nmjax.report.trials import Trials, check_tolerance, summary_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,7 +82,7 @@ class Study(Printable, Mapping[str, Trials]):
         `p_loss` for the final loss. Each has Holm's correction over all the pairs. `p_value` is
         the one for the `criterion`, and `significant` says whether that is below 0.05.
         """
-        from nmjax.analysis.significance import corrected
+        from nmjax.report.significance import corrected
 
         return corrected(self._tests)
 
@@ -91,7 +91,7 @@ class Study(Printable, Mapping[str, Trials]):
 
         `tolerance` is as for `Trials.minima`, and by default is the study's own.
         """
-        from nmjax.display import pages
+        from nmjax.report import pages
 
         study = self if tolerance is None else Study(self.problem, self, tolerance)
         return pages.minima_frame(self, study._scoring)
@@ -105,7 +105,7 @@ class Study(Printable, Mapping[str, Trials]):
                 `history=True`; or "waterfall", the final losses in order.
             ax: the axes to draw on, in place of a new figure's.
         """
-        from nmjax.display import plots
+        from nmjax.report import plots
 
         return plots.plot(kind, self, self._aim, self._scoring, ax)
 
@@ -113,30 +113,30 @@ class Study(Printable, Mapping[str, Trials]):
     def _summary(self) -> "pd.DataFrame":
         import pandas as pd
 
-        from nmjax.analysis.summary import summarize_test
+        from nmjax.report.summary import summarize_test
 
         tests = [summarize_test(self.problem, trials) for trials in self.values()]
         return summary_frame(self._trials, self._scoring).join(pd.DataFrame(tests, list(self)))
 
     @functools.cached_property
     def _tests(self) -> "pd.DataFrame":
-        from nmjax.analysis.significance import paired_tests
+        from nmjax.report.significance import paired_tests
 
         return paired_tests(self, self._scoring)
 
     def _main_table(self) -> "pd.DataFrame":
-        from nmjax.display import pages
+        from nmjax.report import pages
 
         return pages.main_table(self._summary, self._aim, self._scoring)
 
     def _page(self) -> list[Any]:
-        from nmjax.display import pages
+        from nmjax.report import pages
 
         page = pages.page(self, self._summary, self._aim, self._scoring)
         return page + [self._verdict()] * (len(self) > 1)
 
     def _verdict(self) -> str:
-        from nmjax.display import pages
+        from nmjax.report import pages
 
         scores, winner = self._summary[self.criterion], self.winner
         if math.isinf(scores[winner]):

@@ -1,1 +1,1 @@
-"""One run: the objective, the stopping rules and `minimize`."""
+"""One run: its objective, its loop, when it stops, and `minimize`."""

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from nmjax.inputs import check_unmasked
-from nmjax.space import PyTree, Space
+from nmjax.core.inputs import check_unmasked
+from nmjax.core.space import PyTree, Space
 
 
 class Bounds(NamedTuple):

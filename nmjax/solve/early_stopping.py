@@ -3,15 +3,15 @@
 import jax
 import jax.numpy as jnp
 
+from nmjax.core.status import Status, first_that_holds
 from nmjax.methods.protocol import choose
-from nmjax.solve.objective import Found
+from nmjax.solve.objective import Measurement
 from nmjax.solve.state import Checkpoint, Outcome, Run
 from nmjax.solve.task import Task
-from nmjax.status import Status, first_that_holds
 
 
 def validated(
-    task: Task, run: Run, found: Found, outcome: Outcome, is_candidate: jax.Array
+    task: Task, run: Run, found: Measurement, outcome: Outcome, is_candidate: jax.Array
 ) -> tuple[Outcome, Checkpoint | None]:
     """Stop once patience runs out. A run that ends short of the goal returns its checkpoint."""
     if run.checkpoint is None:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from nmjax import memory
-from nmjax.space import PyTree, Space
+from nmjax.core import memory
+from nmjax.core.space import PyTree, Space
 
 _DRAWABLE = 2  # weights
 

@@ -8,19 +8,20 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax import arguments, inputs, memory
+from nmjax.compiler.staging import Program, jitted, stage
+from nmjax.core import inputs, memory
+from nmjax.core import trial_args as arguments
+from nmjax.core.problem import PATIENCE, Problem
+from nmjax.core.space import PyTree, space_of
 from nmjax.methods.named.default import rule_or_default
 from nmjax.methods.protocol import draws_starts, rarely
-from nmjax.problem import PATIENCE, Problem
 from nmjax.solve.history import History, blank, check_fits
+from nmjax.solve.loop import advance_run, start_run, supply_start
 from nmjax.solve.model import Loss
 from nmjax.solve.restarts import Init, check_key
 from nmjax.solve.result import Result, result_of
-from nmjax.solve.run import advance_run, start_run, supply_start
 from nmjax.solve.state import Run
 from nmjax.solve.task import Task, make_task
-from nmjax.space import PyTree, space_of
-from nmjax.staging import Program, jitted, stage
 
 
 def minimize(

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nmjax import arguments, derivatives
-from nmjax.arguments import Own
-from nmjax.problem import Problem
+from nmjax.compiler import derivatives
+from nmjax.compiler.staging import parametric
+from nmjax.core import trial_args as arguments
+from nmjax.core.problem import Problem
+from nmjax.core.space import PyTree, Space
+from nmjax.core.trial_args import TrialArgs
 from nmjax.solve.bounds import Bounds, read_bounds
-from nmjax.space import PyTree, Space
-from nmjax.staging import parametric
 
 Loss = Callable[..., jax.Array]
 
@@ -27,7 +28,7 @@ class Model(NamedTuple):
 
 def model_of(
     problem: Problem, space: Space, is_gauss_newton: bool = False
-) -> tuple[Model, Own, Bounds | None]:
+) -> tuple[Model, TrialArgs, Bounds | None]:
     """The model, the shapes of one trial's own arguments, and the bounds."""
     bounds = read_bounds(problem.bounds, space)
     args, own = arguments.split(tuple(problem.args))
@@ -50,7 +51,7 @@ def unit_of(loss: Any) -> Any:
     return getattr(loss, "nmjax_unit", 1)
 
 
-def aux_of(loss: Any, args: tuple[Any, ...], params: PyTree, own: Own) -> PyTree:
+def aux_of(loss: Any, args: tuple[Any, ...], params: PyTree, own: TrialArgs) -> PyTree:
     """What a loss with `has_aux` returns beside its value."""
     return loss(params, *arguments.filled(args, own))[1]
 

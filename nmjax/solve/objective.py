@@ -9,16 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nmjax import checks, derivatives
-from nmjax.arguments import Own, Slot, filled
-from nmjax.jaxprs import equations
+from nmjax.compiler import derivatives
+from nmjax.compiler.jaxprs import equations
+from nmjax.compiler.staging import Program, is_sealed, parametric, stage
+from nmjax.core import checks
+from nmjax.core.space import PyTree, Space
+from nmjax.core.trial_args import Slot, TrialArgs, filled
 from nmjax.methods.protocol import Evaluation, ResidualSpace, nan_unless_finite
 from nmjax.solve.model import Model, unit_of
-from nmjax.space import PyTree, Space
-from nmjax.staging import Program, is_sealed, parametric, stage
 
 
-class Found(NamedTuple):
+class Measurement(NamedTuple):
     """What one evaluation gives."""
 
     value: jax.Array
@@ -51,22 +52,22 @@ class Objective(NamedTuple):
     """The traced loss of one trial."""
 
     program: Program
-    """From flat weights and the trial's own arguments to a `Found`."""
+    """From flat weights and the trial's own arguments to a `Measurement`."""
     space: Space
     unit: float
 
-    def read(self, weights: jax.Array, own: Own, found: Found) -> Evaluation:
+    def read(self, weights: jax.Array, own: TrialArgs, found: Measurement) -> Evaluation:
         """What the method is told."""
         parts: dict[str, Any] = dict(found.parts)
         told = nan_unless_finite(parts.pop("value"), *parts.values())
         unit, value_fn = jnp.asarray(self.unit, told.dtype), functools.partial(self._value, own)
         return Evaluation(weights, told, space=self.space, value_fn=value_fn, unit=unit, **parts)
 
-    def _value(self, own: Own, params: PyTree) -> jax.Array:
+    def _value(self, own: TrialArgs, params: PyTree) -> jax.Array:
         """The loss as the method sees it, differentiable by way of the program's own gradient."""
 
         @jax.custom_jvp
-        def value(weights: jax.Array, own: Own) -> jax.Array:
+        def value(weights: jax.Array, own: TrialArgs) -> jax.Array:
             return self.program(weights, own).parts["value"]
 
         @value.defjvp
@@ -85,7 +86,7 @@ def full_precision() -> AbstractContextManager[Any]:
     return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
 
 
-def make_objective(model: Model, own: Own, space: Space, needs: tuple[str, ...]) -> Objective:
+def make_objective(model: Model, own: TrialArgs, space: Space, needs: tuple[str, ...]) -> Objective:
     """Trace the loss once, with its gradient and whatever else `needs` names."""
     loss = model.loss
     for need in needs:
@@ -113,7 +114,7 @@ class _TracedLoss:
         return self.program(own, params)
 
 
-def _traced_if_quicker(model: Model, own: Own, space: Space) -> Model:
+def _traced_if_quicker(model: Model, own: TrialArgs, space: Space) -> Model:
     """A user's loss is traced at every call, but its derivatives need not be.
 
     They are then remembered by the trace, unless it has rules of its own, which may read globals.
@@ -127,13 +128,13 @@ def _traced_if_quicker(model: Model, own: Own, space: Space) -> Model:
     return Model(_TracedLoss(program, unit_of(model.loss)), (Slot(),) * len(own))
 
 
-def _scalar_loss(model: Model, own: Own, params: PyTree) -> jax.Array:
+def _scalar_loss(model: Model, own: TrialArgs, params: PyTree) -> jax.Array:
     return checks.scalar_loss("loss", model.loss(params, *filled(model.args, own)))
 
 
 def _evaluate(
-    model: Model, space: Space, needs: tuple[str, ...], weights: jax.Array, own: Own
-) -> Found:
+    model: Model, space: Space, needs: tuple[str, ...], weights: jax.Array, own: TrialArgs
+) -> Measurement:
     loss, args = model.loss, filled(model.args, own)
     unit, scalar_loss = unit_of(loss), functools.partial(_scalar_loss, model, own)
 
@@ -164,7 +165,7 @@ def _evaluate(
         return checks.scalar_loss(name, measure)
 
     parts = {name: part.astype(space.dtype) for name, part in parts.items()}
-    return Found(value, parts, measured("goal_on"), measured("validation"))
+    return Measurement(value, parts, measured("goal_on"), measured("validation"))
 
 
 def _flat_residuals(

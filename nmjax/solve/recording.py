@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from nmjax.methods.numerics import norm
 from nmjax.methods.protocol import gauges_of
 from nmjax.solve.history import History
-from nmjax.solve.objective import Found
+from nmjax.solve.objective import Measurement
 from nmjax.solve.state import Recorder, Run
 from nmjax.solve.task import Task
 
 
-def recorded(task: Task, run: Run, found: Found, is_iterate: jax.Array) -> Recorder | None:
+def recorded(task: Task, run: Run, found: Measurement, is_iterate: jax.Array) -> Recorder | None:
     """The history's entry for the point that `run` requested."""
     if task.history is None:
         return None

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nmjax import checks, inputs
+from nmjax.compiler.staging import Program, stage
+from nmjax.core import checks, inputs
+from nmjax.core.space import PyTree, Space, space_of
 from nmjax.solve.bounds import Bounds
-from nmjax.space import PyTree, Space, space_of
-from nmjax.staging import Program, stage
 
 Init = Callable[[jax.Array], PyTree]
 

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from nmjax.arguments import Own
+from nmjax.core.space import PyTree
+from nmjax.core.status import Status, StatusArray
+from nmjax.core.trial_args import TrialArgs
 from nmjax.solve.history import History
 from nmjax.solve.state import Outcome
 from nmjax.solve.task import Task
-from nmjax.space import PyTree
-from nmjax.status import Status, StatusArray
 
 
 @jax.tree_util.register_dataclass
@@ -72,7 +72,7 @@ class Result:
         return f"{type(self).__name__}({fields}, params=...)"
 
 
-def result_of(task: Task, outcome: Outcome, own: Own) -> Result:
+def result_of(task: Task, outcome: Outcome, own: TrialArgs) -> Result:
     """Present one run's outcome. With no bounds and no `aux`, it may be many runs', in NumPy."""
     params, info, status = task.params_at(outcome.weights), outcome.info, outcome.status
     if task.bounds is not None and hasattr(info, "map_params"):

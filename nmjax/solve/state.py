@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import jax
 
-from nmjax.arguments import Own
+from nmjax.core.space import PyTree
+from nmjax.core.status import Status
+from nmjax.core.trial_args import TrialArgs
 from nmjax.methods import convergence
 from nmjax.methods.protocol import State
 from nmjax.solve.history import History
-from nmjax.space import PyTree
-from nmjax.status import Status
 
 
 class Outcome(NamedTuple):
@@ -69,10 +69,10 @@ class Run(NamedTuple):
     """The point to evaluate next."""
     cost: jax.Array
     method: State
-    watch: convergence.Watch | None
+    watch: convergence.StoppingState | None
     draws: Draws | None
     outcome: Outcome
-    own: Own
+    own: TrialArgs
     converged_at: jax.Array | None
     """Within bounds: the loss at which the run last seemed to have converged."""
     checkpoint: Checkpoint | None

@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.typing import ArrayLike
 
-from nmjax import arguments, checks, inputs
+from nmjax.compiler.casts import check_casts
+from nmjax.compiler.staging import Program, stage
+from nmjax.core import checks, inputs
+from nmjax.core import trial_args as arguments
+from nmjax.core.problem import Problem
+from nmjax.core.space import PyTree, Space
 from nmjax.methods import convergence
 from nmjax.methods.protocol import Rule, draws_starts, stops_itself, without_restarts
-from nmjax.problem import Problem
 from nmjax.solve.bounds import Bounds
-from nmjax.solve.casts import check_casts
 from nmjax.solve.history import read_option
 from nmjax.solve.model import aux_of, model_of
 from nmjax.solve.objective import Objective, full_precision, make_objective
 from nmjax.solve.restarts import stage_draw
-from nmjax.space import PyTree, Space
-from nmjax.staging import Program, stage
 
 
 class Task(NamedTuple):

@@ -1,1 +1,1 @@
-"""Many runs: a pool of refilled lanes on each core."""
+"""The entry points for many runs: `run_trials`, `compare` and `sweep`."""

@@ -4,13 +4,13 @@ import os
 
 import optax
 
+from nmjax.core.problem import Problem
+from nmjax.core.space import PyTree
 from nmjax.methods.named.default import rule_or_default
-from nmjax.problem import Problem
-from nmjax.space import PyTree
-from nmjax.trials.batch import Batch
-from nmjax.trials.result import Trials
-from nmjax.trials.starts import prepare_starts
-from nmjax.trials.stored import Place, StoredBatch
+from nmjax.pool.batch import Batch
+from nmjax.pool.starts import prepare_starts
+from nmjax.report.trials import Trials
+from nmjax.store.resume import Place, StoredBatch
 
 
 def run_trials(

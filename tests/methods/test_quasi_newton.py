@@ -6,10 +6,10 @@ import pytest
 import scipy.optimize
 
 import nmjax
+from nmjax.core.space import space_of
 from nmjax.methods import Bfgs, Evaluation, Lbfgs, Secant
-from nmjax.methods.damping import BOLDNESS
+from nmjax.methods.directions.damping import BOLDNESS
 from nmjax.methods.sizes import sizes_at
-from nmjax.space import space_of
 from tests.helpers import optax_step, points_evaluated, rosenbrock
 
 pytestmark = pytest.mark.usefixtures("x64")

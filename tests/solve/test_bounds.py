@@ -6,8 +6,8 @@ import pytest
 from scipy.optimize import lsq_linear
 
 import nmjax
+from nmjax.core.space import space_of
 from nmjax.solve.bounds import read_bounds
-from nmjax.space import space_of
 from tests.helpers import bowl, recording
 
 INF = np.inf

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import nmjax
-from nmjax.jaxprs import equations
+from nmjax.compiler.jaxprs import equations
+from nmjax.core.space import space_of
 from nmjax.solve.model import Model
 from nmjax.solve.objective import make_objective
-from nmjax.space import space_of
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -11,21 +11,23 @@ import optax
 import pytest
 
 import nmjax
-from nmjax.trials import engine, host, progress
-from nmjax.trials.layout import Layout
-from nmjax.trials.plan import Plan, make_plan
-from nmjax.trials.workload import Workload
+from nmjax.compiler.cost import CostEstimate
+from nmjax.compiler.layout import Layout
+from nmjax.pool import compiled as engine
+from nmjax.pool import progress
+from nmjax.pool import scheduler as host
+from nmjax.pool.config import PoolConfig, choose_config
 from tests.helpers import bowl
 
 PARITY = nmjax.problems.parity()
 
 
 PLANS = [
-    Plan(Layout(32, True, True), capacity=128, ticks=32, refill_cost=1.5, platform="cpu"),
-    Plan(Layout(16, False, True), capacity=64, ticks=3, refill_cost=0.25, platform="cpu"),
-    Plan(Layout(1, False, True), capacity=4, ticks=1, refill_cost=0.25, platform="cpu"),
-    Plan(Layout(16, False, True), 64, 3, 0.25, "cpu", is_pinned=True),
-    make_plan("gpu", 301, Workload(11, 200, 16, 100, 100)),
+    PoolConfig(Layout(32, True, True), capacity=128, ticks=32, refill_cost=1.5, platform="cpu"),
+    PoolConfig(Layout(16, False, True), capacity=64, ticks=3, refill_cost=0.25, platform="cpu"),
+    PoolConfig(Layout(1, False, True), capacity=4, ticks=1, refill_cost=0.25, platform="cpu"),
+    PoolConfig(Layout(16, False, True), 64, 3, 0.25, "cpu", is_pinned=True),
+    choose_config("gpu", 301, CostEstimate(11, 200, 16, 100, 100)),
 ]
 
 
@@ -36,7 +38,7 @@ PLANS = [
 )
 def test_every_plan_gives_each_trial_its_own_run(plan, method, monkeypatch):
     """The goal is loose, so trials end at different times and lanes are refilled out of step."""
-    monkeypatch.setattr(engine, "make_plan", lambda *_: plan)
+    monkeypatch.setattr(engine, "choose_config", lambda *_: plan)
     problem = nmjax.problems.parity(goal=2.05, max_evals=12)
     trials = nmjax.run_trials(problem, method, trials=301)
     solve = functools.partial(nmjax.minimize, args=problem.args, goal=2.05, max_evals=12)
@@ -51,7 +53,7 @@ def test_restarts_do_not_depend_on_the_pool(monkeypatch):
     problem = nmjax.Problem(bowl, lambda key: jax.random.normal(key, (2,)), goal=-1, max_evals=9)
     frozen, results = nmjax.with_restarts(optax.sgd(0.0), patience=0.1), []
     for plan in PLANS[0], PLANS[2], PLANS[3]:
-        monkeypatch.setattr(engine, "make_plan", lambda *_, plan=plan: plan)
+        monkeypatch.setattr(engine, "choose_config", lambda *_, plan=plan: plan)
         results.append(nmjax.run_trials(problem, frozen, trials=200))
     chex.assert_trees_all_close(*results, rtol=1e-12)
     assert len(set(results[0].value)) == 200
@@ -60,7 +62,7 @@ def test_restarts_do_not_depend_on_the_pool(monkeypatch):
 
 def test_a_trial_does_not_feel_the_pairs_that_the_last_one_left_in_its_lane(monkeypatch):
     """Huge steps, times the next trial's huge gradient, overflow."""
-    monkeypatch.setattr(engine, "make_plan", lambda *_: PLANS[2])
+    monkeypatch.setattr(engine, "choose_config", lambda *_: PLANS[2])
 
     def loss(w):
         return jnp.sum(jnp.where(jnp.abs(w) > 1e3, 1e-3 * jnp.abs(w), 1e16 * w**4))

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax import checks
-from nmjax.methods.directions import SteepestDescent
+from nmjax.core import checks
+from nmjax.core.space import PyTree
+from nmjax.methods.directions.gradient import SteepestDescent
 from nmjax.methods.line_rule import line_method
 from nmjax.methods.method import Method
 from nmjax.methods.plain_rule import PlainRule
-from nmjax.methods.vogl import VoglSearch
-from nmjax.space import PyTree
+from nmjax.methods.searches.vogl import VoglSearch
 
 
 def bp(learning_rate: float = 0.1) -> Method:

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from nmjax import checks
-from nmjax.methods.conjugate import Conjugate
+from nmjax.core import checks
+from nmjax.methods.directions.conjugate import Conjugate
 from nmjax.methods.line_rule import line_method
 from nmjax.methods.method import Method
-from nmjax.methods.moller import MollerSearch
 from nmjax.methods.named.monotone import wolfe
+from nmjax.methods.searches.moller import MollerSearch
 
 
 def conjugate_gradient(

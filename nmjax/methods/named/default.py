@@ -5,15 +5,15 @@ from typing import NamedTuple
 import jax
 import optax
 
-from nmjax.methods.bfgs import Bfgs
-from nmjax.methods.lbfgs import Lbfgs
+from nmjax.core.space import Space
+from nmjax.methods.directions.bfgs import Bfgs
+from nmjax.methods.directions.lbfgs import Lbfgs
 from nmjax.methods.line_rule import LineRule
 from nmjax.methods.method import Method, rule_of
 from nmjax.methods.named.quasi_newton import quasi_newton
 from nmjax.methods.named.safeguards import MAX_STEP
 from nmjax.methods.protocol import Direction, Evaluation, Rule, Secant, State
-from nmjax.methods.restarts import Restarts
-from nmjax.space import Space
+from nmjax.methods.wrappers.restarts import Restarts
 
 # Beyond this, the dense update costs more time than its fewer evaluations save.
 _MOST_DENSE_WEIGHTS = 128

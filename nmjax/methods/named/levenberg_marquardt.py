@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from nmjax.core.space import Space
+from nmjax.core.status import Status
 from nmjax.methods.linear import damped_least_squares
 from nmjax.methods.method import Method
 from nmjax.methods.numerics import least_sizes, rounding
 from nmjax.methods.protocol import Evaluation, Reply, ResidualSpace, choose
-from nmjax.space import Space
-from nmjax.status import Status
 
 # The first four were chosen on eight networks and nine fits together. None of them is critical.
 _FIRST_DAMPING = 0.05
@@ -97,9 +97,15 @@ class LevenbergMarquardt(NamedTuple):
         )
 
     def step(
-        self, state: LevenbergMarquardtState, seen: Evaluation
+        self, state: LevenbergMarquardtState, evaluation: Evaluation
     ) -> tuple[LevenbergMarquardtState, Reply]:
-        here = Origin(seen.weights, seen.value, seen.grad, seen.residuals, seen.jacobian.T)
+        here = Origin(
+            evaluation.weights,
+            evaluation.value,
+            evaluation.grad,
+            evaluation.residuals,
+            evaluation.jacobian.T,
+        )
         is_start = jnp.isinf(state.origin.value)
         fall, is_flat = _fall(state, here)
         gain = fall / state.trial.promise

@@ -2,14 +2,14 @@
 
 import optax
 
-from nmjax import checks
-from nmjax.methods.goldstein import GoldsteinSearch
+from nmjax.core import checks
 from nmjax.methods.line_rule import line_method
 from nmjax.methods.method import Method
 from nmjax.methods.named.nonmonotone import INITIAL_RATE, Formula, nmbbp, nmbpvs
-from nmjax.methods.polak import PolakSearch
 from nmjax.methods.protocol import Direction
-from nmjax.methods.wolfe import WolfeSearch
+from nmjax.methods.searches.goldstein import GoldsteinSearch
+from nmjax.methods.searches.polak import PolakSearch
+from nmjax.methods.searches.wolfe import WolfeSearch
 
 
 def bbp(

@@ -8,14 +8,24 @@ from typing import Literal
 
 import optax
 
-from nmjax import checks
-from nmjax.methods.backtracking import NonmonotoneSearch
-from nmjax.methods.directions import BarzilaiBorwein, HeavyBall, Lipschitz, ShortBarzilaiBorwein
-from nmjax.methods.horizon import PAPER_HORIZON, AdaptiveHorizon, AveragedHorizon, make_horizon
+from nmjax.core import checks
+from nmjax.methods.directions.gradient import (
+    BarzilaiBorwein,
+    HeavyBall,
+    Lipschitz,
+    ShortBarzilaiBorwein,
+)
 from nmjax.methods.line_rule import line_method
 from nmjax.methods.method import Method
+from nmjax.methods.optax_driver import scale_by_direction, scale_by_search
 from nmjax.methods.protocol import Direction
-from nmjax.methods.transforms import scale_by_direction, scale_by_search
+from nmjax.methods.searches.horizon import (
+    PAPER_HORIZON,
+    AdaptiveHorizon,
+    AveragedHorizon,
+    make_horizon,
+)
+from nmjax.methods.searches.nonmonotone import NonmonotoneSearch
 
 Horizon = int | Literal["adaptive", "average"] | AdaptiveHorizon | AveragedHorizon
 Formula = Literal["bb1", "bb2", "abbmin"]

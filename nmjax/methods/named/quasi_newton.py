@@ -4,15 +4,15 @@ from typing import Any
 
 import jax
 
-from nmjax import checks
-from nmjax.methods.bfgs import Bfgs
-from nmjax.methods.cubic import CubicSearch
-from nmjax.methods.damping import DAMPING
-from nmjax.methods.lbfgs import MEMORY, Lbfgs
+from nmjax.core import checks
+from nmjax.methods.directions.bfgs import Bfgs
+from nmjax.methods.directions.damping import DAMPING
+from nmjax.methods.directions.lbfgs import MEMORY, Lbfgs
 from nmjax.methods.line_rule import LineRule
 from nmjax.methods.method import Method
 from nmjax.methods.named.safeguards import MAX_STEP, with_step_cap
 from nmjax.methods.protocol import Direction
+from nmjax.methods.searches.cubic import CubicSearch
 
 
 def bfgs(

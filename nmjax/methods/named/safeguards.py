@@ -2,12 +2,12 @@
 
 import optax
 
-from nmjax import checks
-from nmjax.methods.cap import CappedSearch
+from nmjax.core import checks
 from nmjax.methods.line_rule import LineRule
 from nmjax.methods.method import Method, rule_of
 from nmjax.methods.protocol import stops_itself, without_restarts
-from nmjax.methods.restarts import Restarts
+from nmjax.methods.wrappers.restarts import Restarts
+from nmjax.methods.wrappers.step_cap import CappedSearch
 
 MAX_STEP = 0.5
 

@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax import checks
+from nmjax.core import checks
+from nmjax.core.space import Space
+from nmjax.core.status import Status
 from nmjax.methods.method import Method
 from nmjax.methods.numerics import least_sizes, norm
 from nmjax.methods.protocol import Evaluation, Reply, choose
 from nmjax.methods.trajectories import newton_curve as curve
 from nmjax.methods.trajectories.descent import Descent, DescentState, Point, make_descent
 from nmjax.methods.trajectories.roots import Roots, add_root, no_roots
-from nmjax.space import Space
-from nmjax.status import Status
 
 MAX_WEIGHTS = 2000  # each evaluation solves a dense system of this size
 _PATIENCE = 200  # evaluations with no new root, after which a direction is given up
@@ -77,30 +77,32 @@ class Branin(NamedTuple):
         roots, descent = no_roots(self.max_roots, weights), self.descent.init(weights, space)
         return BraninState(space, zeros, tour, roots, Point.unseen(weights), descent)
 
-    def step(self, state: BraninState, seen: Evaluation) -> tuple[BraninState, Reply]:
+    def step(self, state: BraninState, evaluation: Evaluation) -> tuple[BraninState, Reply]:
         tour = state.tour
         is_start, is_descending = tour.stage == _STARTING, tour.stage == _FINISHED
-        f, jacobian = self._system(seen)
+        f, jacobian = self._system(evaluation)
         bearing = jnp.where(is_start, _direction_of(f), state.bearing)
         # Off the curve, head as Newton's flow does, towards a smaller F.
         downward = -_direction_of(jnp.sum(bearing[:, None] * jacobian, axis=0))
         heading = jnp.where(is_start | is_descending, downward, tour.walk.at.tangent)
-        reached = curve.project(seen.weights, f, jacobian, bearing, heading)
+        reached = curve.project(evaluation.weights, f, jacobian, bearing, heading)
 
-        sizes = jnp.maximum(jnp.abs(seen.weights), least_sizes(tour.start))
+        sizes = jnp.maximum(jnp.abs(evaluation.weights), least_sizes(tour.start))
         # One more Newton step is taken from within these, which squares the error.
-        tolerances, radius = seen.gtol**0.75 * sizes, self._radius(tour.start)
+        tolerances, radius = evaluation.gtol**0.75 * sizes, self._radius(tour.start)
         walk, is_root, is_stuck = curve.advance(tour.walk, reached, tolerances, radius / 10)
 
-        descent, descending = self.descent.step(state.descent, seen)
-        to_root = jnp.abs(reached.root - seen.weights)
+        descent, descending = self.descent.step(state.descent, evaluation)
+        to_root = jnp.abs(reached.root - evaluation.weights)
         has_converged = descending.status == int(Status.CONVERGED)
         is_root = jnp.where(is_start, jnp.all(to_root == 0), is_root)
         is_root = jnp.where(
             is_descending, has_converged & jnp.all(to_root <= 10 * tolerances), is_root
         )
         error = tolerances + 4 * to_root  # Newton's step falls short of a multiple root
-        roots = add_root(state.roots, is_root, reached.root, seen.value * seen.unit, error)
+        roots = add_root(
+            state.roots, is_root, reached.root, evaluation.value * evaluation.unit, error
+        )
 
         first = curve.set_out(reached, jnp.max(sizes) / 100, is_root)
         begun = tour._replace(
@@ -114,7 +116,7 @@ class Branin(NamedTuple):
         is_over = roots.is_full | jnp.isnan(jnp.sum(tour.walk.request))
         tour = tour._replace(stage=jnp.where(is_over, _FINISHED, tour.stage))
 
-        lowest = state.lowest.or_lower(Point(seen.weights, seen.value))
+        lowest = state.lowest.or_lower(Point(evaluation.weights, evaluation.value))
         walking = Reply(
             jnp.where(tour.stage == _FINISHED, lowest.weights, tour.walk.request),
             status=jnp.where(jnp.isinf(lowest.value), int(Status.NON_FINITE), int(Status.RUNNING)),
@@ -128,7 +130,7 @@ class Branin(NamedTuple):
         tour, descent, reply = choose(
             is_descending,
             (state.tour, descent, descending),
-            (tour, self.descent.init(lowest.weights, seen.space), walking),
+            (tour, self.descent.init(lowest.weights, evaluation.space), walking),
         )
         return BraninState(state.space, bearing, tour, roots, lowest, descent), reply
 
@@ -138,16 +140,16 @@ class Branin(NamedTuple):
     def _radius(self, start: jax.Array) -> jax.Array:
         return 10 * jnp.maximum(norm(start), 1) if self.radius is None else jnp.asarray(self.radius)
 
-    def _system(self, seen: Evaluation) -> tuple[jax.Array, jax.Array]:
+    def _system(self, evaluation: Evaluation) -> tuple[jax.Array, jax.Array]:
         """F and its Jacobian."""
         if not self.of_residuals:
-            return seen.grad, seen.hessian
-        if len(seen.residuals) != len(seen.weights):
+            return evaluation.grad, evaluation.hessian
+        if len(evaluation.residuals) != len(evaluation.weights):
             raise ValueError(
                 f'`roots_of="residuals"` needs as many residuals as weights, but there are '
-                f"{len(seen.residuals)} and {len(seen.weights)}."
+                f"{len(evaluation.residuals)} and {len(evaluation.weights)}."
             )
-        return seen.residuals, seen.jacobian
+        return evaluation.residuals, evaluation.jacobian
 
 
 def _direction_of(vector: jax.Array) -> jax.Array:

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from nmjax.core.space import Space
+from nmjax.core.status import Status, first_that_holds
 from nmjax.methods import convergence
-from nmjax.methods.foreign import searched_points
 from nmjax.methods.method import rule_of
 from nmjax.methods.named.conjugate import conjugate_gradient
+from nmjax.methods.optax_adapter import searched_points
 from nmjax.methods.protocol import (
     Evaluation,
     Reply,
@@ -19,8 +21,6 @@ from nmjax.methods.protocol import (
     stops_itself,
     without_restarts,
 )
-from nmjax.space import Space
-from nmjax.status import Status, first_that_holds
 
 _DITHERS_TO_STALL = 16  # the budget is better spent on exploring
 
@@ -43,7 +43,7 @@ class DescentState(NamedTuple):
     """State of `Descent`."""
 
     local: State
-    watch: convergence.Watch
+    watch: convergence.StoppingState
     lowest: Point
 
 
@@ -66,22 +66,22 @@ class Descent(NamedTuple):
             )
         return DescentState(local, convergence.start_watch(weights), Point.unseen(weights))
 
-    def step(self, state: DescentState, seen: Evaluation) -> tuple[DescentState, Reply]:
-        local, reply = jax.tree.map(jnp.asarray, self.local.step(state.local, seen))
+    def step(self, state: DescentState, evaluation: Evaluation) -> tuple[DescentState, Reply]:
+        local, reply = jax.tree.map(jnp.asarray, self.local.step(state.local, evaluation))
         if "jacobian" not in self.local.needs:  # any that there is was taken for the global method
-            seen, reply = seen._replace(jacobian=None), reply._replace(num_jacobians=0)
+            evaluation, reply = evaluation._replace(jacobian=None), reply._replace(num_jacobians=0)
         if "hessian" not in self.local.needs:
             reply = reply._replace(num_hessians=0)
         local = choose(state.watch.is_probing, state.local, local)
-        watch, reply, has_strayed = convergence.observe(state.watch, seen, reply)
+        watch, reply, has_strayed = convergence.observe(state.watch, evaluation, reply)
         lowest = state.lowest.or_lower(Point(watch.last.weights, watch.last.value))
         status = first_that_holds(
-            (reply.is_iterate & jnp.isnan(seen.value), Status.NON_FINITE),
+            (reply.is_iterate & jnp.isnan(evaluation.value), Status.NON_FINITE),
             (has_strayed, Status.RUNNING),
             (reply.status != int(Status.RUNNING), reply.status),
             (watch.last.dithers >= _DITHERS_TO_STALL, Status.STALLED),
         )
-        afresh = self.init(lowest.weights, seen.space).local, lowest.weights
+        afresh = self.init(lowest.weights, evaluation.space).local, lowest.weights
         local, weights = choose(has_strayed, afresh, (local, reply.weights))
         return DescentState(local, watch, lowest), reply._replace(weights=weights, status=status)
 

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax import checks
+from nmjax.core import checks
+from nmjax.core.space import Space
+from nmjax.core.status import Status
 from nmjax.methods.method import Method
 from nmjax.methods.numerics import norm
 from nmjax.methods.protocol import Evaluation, Reply, choose
 from nmjax.methods.trajectories.descent import Descent, DescentState, Point, make_descent
-from nmjax.space import Space
-from nmjax.status import Status
 
 # A leg, or a descent, ends when this many evaluations close less than this share of the gap.
 _PATIENCE, _PROGRESS = 15, 0.01
@@ -73,16 +73,19 @@ class Griewank(NamedTuple):
             path, unseen, unseen, unseen.value, jnp.int32(0), zero + 0.5, jnp.bool_(False), descent
         )
 
-    def step(self, state: GriewankState, seen: Evaluation) -> tuple[GriewankState, Reply]:
-        descent, descending = self.descent.step(state.descent, seen)
+    def step(self, state: GriewankState, evaluation: Evaluation) -> tuple[GriewankState, Reply]:
+        descent, descending = self.descent.step(state.descent, evaluation)
         is_iterate = ~state.is_descending | descending.is_iterate
-        here = Point(seen.weights, jnp.where(is_iterate, seen.value - self._target(seen), jnp.inf))
+        here = Point(
+            evaluation.weights,
+            jnp.where(is_iterate, evaluation.value - self._target(evaluation), jnp.inf),
+        )
         best, lowest_on_leg = state.best.or_lower(here), state.lowest_on_leg.or_lower(here)
         has_progressed = here.value < state.gap_to_beat
         idle = jnp.where(has_progressed, 0, state.idle + 1)
 
         bending = self.bending * self.spread ** (2 * state.phase - 1)
-        path = _advance(state.path, here, seen.grad, bending, best.weights)
+        path = _advance(state.path, here, evaluation.grad, bending, best.weights)
         path = choose(state.is_descending, state.path, path)
 
         # At the target, the descent is the last, and is left to finish.
@@ -99,7 +102,9 @@ class Griewank(NamedTuple):
             idle=jnp.where(descends | resumes, 0, idle),
             phase=jnp.where(resumes, (state.phase + _GOLDEN) % 1, state.phase),
             is_descending=(state.is_descending | descends) & ~resumes,
-            descent=choose(descends, self.descent.init(lowest_on_leg.weights, seen.space), descent),
+            descent=choose(
+                descends, self.descent.init(lowest_on_leg.weights, evaluation.space), descent
+            ),
         )
         onward = Reply(
             jnp.where(descends, lowest_on_leg.weights, path.weights + path.heading * path.length),
@@ -111,12 +116,12 @@ class Griewank(NamedTuple):
         )
         return after, choose(state.is_descending & ~resumes, descending, onward)
 
-    def _target(self, seen: Evaluation) -> jax.Array:
+    def _target(self, evaluation: Evaluation) -> jax.Array:
         if self.target is not None:
-            return self.target / jnp.asarray(seen.unit)
-        if seen.goal is None:
+            return self.target / jnp.asarray(evaluation.unit)
+        if evaluation.goal is None:
             raise ValueError("`griewank` needs a `target`, or a run with a `goal` on the loss.")
-        return seen.goal
+        return evaluation.goal
 
 
 def _advance(path: Path, here: Point, grad: jax.Array, bending: jax.Array, best: jax.Array) -> Path:

@@ -52,23 +52,23 @@ def at_rest(weights: jax.Array) -> Flight:
     return Flight(unseen, unseen, zero, zero, no, jnp.int32(0), jnp.int32(0), no)
 
 
-def fly(flight: Flight, seen: Evaluation) -> tuple[Flight, jax.Array]:
+def fly(flight: Flight, evaluation: Evaluation) -> tuple[Flight, jax.Array]:
     """Take a leap-frog step of x'' = -g, and say whether it is time for a local method."""
     is_first, last = flight.time_step == 0, flight.last
-    energy = jnp.where(is_first, seen.value, flight.energy)
-    step, grad_change = seen.weights - last.weights, seen.grad - last.grad
+    energy = jnp.where(is_first, evaluation.value, flight.energy)
+    step, grad_change = evaluation.weights - last.weights, evaluation.grad - last.grad
     # Leap-frog is stable up to 2 / sqrt(curvature). The first step moves the weights by about 1%.
     time_step = jnp.where(
         is_first,
-        jnp.sqrt(0.02 * jnp.maximum(norm(seen.weights), 1) / norm(seen.grad)),
+        jnp.sqrt(0.02 * jnp.maximum(norm(evaluation.weights), 1) / norm(evaluation.grad)),
         jnp.fmin(1.5 * flight.time_step, 0.5 * jnp.sqrt(norm(step) / norm(grad_change))),
     )
     # A time step that varies does not conserve energy, so the speed is corrected.
-    velocity = last.velocity - seen.grad * flight.time_step / 2
-    correction = _speed(energy - seen.value) / norm(velocity)
+    velocity = last.velocity - evaluation.grad * flight.time_step / 2
+    correction = _speed(energy - evaluation.value) / norm(velocity)
     velocity *= jnp.where(correction > 0, jnp.minimum(correction, 2), 1)
 
-    here = Particle(seen.weights, seen.value, seen.grad, velocity)
+    here = Particle(evaluation.weights, evaluation.value, evaluation.grad, velocity)
     lowest = choose(here.value < flight.lowest.value, here, flight.lowest)
     depth = energy - lowest.value
     has_progressed = ~is_first & (flight.lowest.value - lowest.value > _PROGRESS * depth)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nmjax.space import PyTree
+from nmjax.core.space import PyTree
 
 
 class DistinctRoots(NamedTuple):

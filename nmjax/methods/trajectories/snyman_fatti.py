@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax import checks
+from nmjax.core import checks
+from nmjax.core.space import Space
+from nmjax.core.status import Status, first_that_holds
 from nmjax.methods.method import Method
 from nmjax.methods.protocol import Evaluation, Reply, choose
 from nmjax.methods.trajectories.descent import Descent, DescentState, Point, make_descent
 from nmjax.methods.trajectories.leapfrog import Flight, at_rest, fly
-from nmjax.space import Space
-from nmjax.status import Status, first_that_holds
 
 
 class Confidence(NamedTuple):
@@ -77,9 +77,11 @@ class SnymanFatti(NamedTuple):
         no = jnp.bool_(False)
         return SnymanFattiState(at_rest(weights), zero, no, descent, tally, best.value)
 
-    def step(self, state: SnymanFattiState, seen: Evaluation) -> tuple[SnymanFattiState, Reply]:
-        flight, is_spent = fly(state.flight, seen)
-        descent, descending = self.descent.step(state.descent, seen)
+    def step(
+        self, state: SnymanFattiState, evaluation: Evaluation
+    ) -> tuple[SnymanFattiState, Reply]:
+        flight, is_spent = fly(state.flight, evaluation)
+        descent, descending = self.descent.step(state.descent, evaluation)
         lowest = flight.lowest.weights
         request = jnp.where(is_spent, lowest, flight.request)
         flying = Reply(request, num_jacobians=0, num_hessians=0)
@@ -87,18 +89,22 @@ class SnymanFatti(NamedTuple):
 
         has_ended = reply.status != int(Status.RUNNING)
         is_minimum = has_ended & (reply.status != int(Status.NON_FINITE))
-        start_value = jnp.where(jnp.isinf(state.flight.lowest.value), seen.value, state.start_value)
-        counted = _count(state.tally, descent, start_value, seen.gtol, jnp.asarray(reply.status))
+        start_value = jnp.where(
+            jnp.isinf(state.flight.lowest.value), evaluation.value, state.start_value
+        )
+        counted = _count(
+            state.tally, descent, start_value, evaluation.gtol, jnp.asarray(reply.status)
+        )
         tally = choose(is_minimum, counted, state.tally)
         is_bad_start = ~state.is_descending & jnp.isinf(flight.lowest.value)
         lowest_value = jnp.fmin(
-            state.lowest_value, jnp.where(reply.is_iterate, seen.value, jnp.inf)
+            state.lowest_value, jnp.where(reply.is_iterate, evaluation.value, jnp.inf)
         )
         is_confident = _confidence(tally, lowest_value).confidence >= self.confidence
         status = first_that_holds(
             (jnp.isinf(lowest_value), Status.NON_FINITE),
-            (not seen.can_restart, reply.status),
-            (is_confident & (not seen.has_goal), tally.status),
+            (not evaluation.can_restart, reply.status),
+            (is_confident & (not evaluation.has_goal), tally.status),
         )
 
         restart = has_ended | is_bad_start
@@ -106,7 +112,9 @@ class SnymanFatti(NamedTuple):
             flight=choose(restart, at_rest(lowest), flight),
             start_value=start_value,
             is_descending=(state.is_descending | is_spent) & ~restart,
-            descent=choose(state.is_descending, descent, self.descent.init(lowest, seen.space)),
+            descent=choose(
+                state.is_descending, descent, self.descent.init(lowest, evaluation.space)
+            ),
             tally=tally,
             lowest_value=lowest_value,
         )

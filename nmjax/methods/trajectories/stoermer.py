@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from nmjax import checks
+from nmjax.core import checks
+from nmjax.core.space import PyTree, Space
 from nmjax.methods.method import Method
 from nmjax.methods.protocol import Evaluation, Reply
-from nmjax.space import PyTree, Space
 
 
 class StoermerState(NamedTuple):
@@ -53,9 +53,9 @@ class Stoermer(NamedTuple):
         substep = (state.substep + 1) % jnp.asarray(self.substeps).astype(jnp.int32)
         return difference, StoermerState(substep, difference)
 
-    def step(self, state: StoermerState, seen: Evaluation) -> tuple[StoermerState, Reply]:
-        difference, after = self.update(seen.grad, state)
-        return after, Reply(seen.weights + difference, is_iterate=state.substep == 0)
+    def step(self, state: StoermerState, evaluation: Evaluation) -> tuple[StoermerState, Reply]:
+        difference, after = self.update(evaluation.grad, state)
+        return after, Reply(evaluation.weights + difference, is_iterate=state.substep == 0)
 
 
 def stoermer(step: float = 12.0, substeps: int = 4) -> Method:

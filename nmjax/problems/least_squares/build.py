@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nmjax import checks
-from nmjax.problem import Problem
+from nmjax.compiler.staging import parametric
+from nmjax.core import checks
+from nmjax.core.problem import Problem
 from nmjax.problems.least_squares.catalogue import CATALOGUE, Entry
 from nmjax.solve.objective import SumOfSquares
-from nmjax.staging import parametric
 
 MGH_NAMES = tuple(CATALOGUE)
 

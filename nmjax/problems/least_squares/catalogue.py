@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nmjax import checks
+from nmjax.core import checks
 from nmjax.problems.least_squares import residuals
 
 Minima = tuple[float, ...]

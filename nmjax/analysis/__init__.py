@@ -1,1 +1,0 @@
-"""From the arrays of many trials to statistics."""

@@ -1,0 +1,83 @@
+"""How much one trial holds and computes, read from its traced programs."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend import core
+
+from nmjax.compiler.jaxprs import CALLS, equations
+from nmjax.compiler.staging import Code
+
+_RESHAPES = {"broadcast_in_dim", "reshape", "slice", "squeeze", "transpose", "jit"}
+_SHORT_ROW = 24
+_FEW_TERMS = 128
+_WHILE_TURNS = 100  # a guess
+
+
+class CostEstimate(NamedTuple):
+    """Counts of float32s, with a float64 as two."""
+
+    weights: int
+    """With the trial's own arguments."""
+    state: int
+    """What a run keeps from one evaluation to the next."""
+    largest: int
+    """The largest array that an evaluation makes."""
+    work: int
+    """All the arrays that it computes."""
+    narrow_work: int
+    """Those whose rows are too short for SIMD instructions to run along."""
+    largest_kept: int = 1
+    """The largest array in the state."""
+    hides_long_sum: bool = False
+    """Whether a loop or a branch holds a long sum, which `map_lanes` then leaves to XLA."""
+
+
+@functools.lru_cache(maxsize=64)
+def estimate_cost(start: Code, evaluate: Code) -> CostEstimate:
+    """`start` returns a run, and `evaluate` is its loss."""
+    run = start.abstract().output._replace(recorder=None)  # a history changes no plan
+    arrays = list(_arrays(evaluate.jaxpr))
+    return CostEstimate(
+        weights=sum(map(_size, (run.request, *run.own))),
+        state=sum(map(_size, jax.tree.leaves(run))),
+        largest=max(_size(array) for array, _ in [(run.request, 1), *arrays]),
+        work=1 + sum(times * _size(array) for array, times in arrays),
+        narrow_work=sum(times * _size(array) for array, times in arrays if _is_narrow(array)),
+        largest_kept=max(map(_size, jax.tree.leaves(run))),
+        hides_long_sum=any(
+            _is_long_sum(hidden)
+            for eqn in equations(evaluate.jaxpr)
+            if eqn.primitive.name not in CALLS
+            for inner in core.jaxprs_in_params(eqn.params)
+            for hidden in equations(inner)
+        ),
+    )
+
+
+def _arrays(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[tuple[Any, int]]:
+    """Each array that is computed, and about how often."""
+    for eqn in jaxpr.eqns:
+        name = eqn.primitive.name
+        turns = eqn.params["length"] if name == "scan" else _WHILE_TURNS if name == "while" else 1
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from _arrays(inner, times * turns)
+        if name not in _RESHAPES:
+            yield from ((var.aval, times) for var in eqn.outvars if hasattr(var.aval, "shape"))
+
+
+def _is_long_sum(eqn: Any) -> bool:
+    if eqn.primitive.name != "reduce_sum":
+        return False
+    return math.prod(eqn.invars[0].aval.shape[axis] for axis in eqn.params["axes"]) > _FEW_TERMS
+
+
+def _size(array: Any) -> int:
+    return math.prod(array.shape) * max(array.dtype.itemsize // 4, 1)
+
+
+def _is_narrow(array: Any) -> bool:
+    return next((length for length in reversed(array.shape) if length > 1), 1) < _SHORT_ROW

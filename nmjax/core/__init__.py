@@ -1,0 +1,1 @@
+"""What every other package shares: problems, params as flat vectors, statuses and checks."""

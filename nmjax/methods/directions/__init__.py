@@ -1,0 +1,1 @@
+"""Directions, which propose the next step from an iterate."""

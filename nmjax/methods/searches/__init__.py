@@ -1,0 +1,1 @@
+"""Line searches, which accept a step or say which one to try instead."""

@@ -1,0 +1,58 @@
+"""The rule of Vogl et al. (1988): undo a step that raises the loss too far, and adapt the rate."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from nmjax.methods.protocol import Evaluation, Line, Secant, Verdict
+
+_SMALLEST_GAIN = 1e-30
+
+
+class VoglState(NamedTuple):
+    """State of `VoglSearch`."""
+
+    gain: jax.Array
+    """What the proposed steps are multiplied by."""
+    proposal: jax.Array
+    """The direction before momentum was added."""
+    is_retry: jax.Array
+
+
+class VoglSearch(NamedTuple):
+    """Try (1 - m) gain d + m s. If E rises past `max_ratio` times itself, try gain d alone.
+
+    The gain is multiplied by `increase` when E falls, and by `decrease` when a step is undone.
+    """
+
+    momentum: float = 0.0
+    max_ratio: float = 1.04
+    increase: float = 1.05
+    decrease: float = 0.7
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ()
+
+    def init(self, weights: jax.Array) -> VoglState:
+        return VoglState(jnp.ones((), weights.dtype), jnp.zeros_like(weights), jnp.bool_(False))
+
+    def begin(self, state: VoglState, line: Line, last: Secant) -> tuple[VoglState, Line]:
+        step = (1 - self.momentum) * state.gain * line.direction + self.momentum * last.step
+        return VoglState(state.gain, line.direction, jnp.bool_(False)), line._replace(
+            direction=step
+        )
+
+    def judge(
+        self, state: VoglState, line: Line, evaluation: Evaluation
+    ) -> tuple[VoglState, Verdict]:
+        rise = evaluation.value - line.origin_value
+        accepted = rise <= (self.max_ratio - 1) * jnp.abs(line.origin_value)
+        gain = state.gain * jnp.where(
+            accepted, jnp.where(rise < 0, self.increase, 1), self.decrease
+        )
+        # If the gain cannot fall, the step just undone would be tried again for ever.
+        gave_up = ~accepted & state.is_retry & ((gain == state.gain) | (gain < _SMALLEST_GAIN))
+        retry = line._replace(direction=state.proposal, step_size=gain)
+        return VoglState(gain, state.proposal, jnp.bool_(True)), Verdict(accepted, gave_up, retry)

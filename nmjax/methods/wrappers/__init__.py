@@ -1,0 +1,1 @@
+"""Parts that add one behaviour to any rule or search."""

@@ -1,1 +1,0 @@
-"""The files of a store. It knows arrays and JSON, and nothing of runs."""

@@ -1,0 +1,1 @@
+"""Folders of saved trials: their format, and resuming and loading them."""
