@@ -33,8 +33,8 @@ from nmjax.report.studies import Studies
 from nmjax.report.study import Study
 from nmjax.report.trials import Trials
 from nmjax.solve.history import History
+from nmjax.solve.loss import SumOfSquares
 from nmjax.solve.minimize import minimize
-from nmjax.solve.objective import SumOfSquares
 from nmjax.solve.result import Result
 from nmjax.store.folder import StoreError
 from nmjax.store.load import load

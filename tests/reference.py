@@ -1,7 +1,7 @@
 """Section IV-C of Plagianakos, Magoulas and Vrahatis (2002) in plain NumPy.
 
 It shares no code with nmjax. Where the paper is silent or cannot be followed, it takes the readings
-of docs/methods.md: the first step is tested like the rest, and an uphill step that fails ten
+of docs/algorithms.md: the first step is tested like the rest, and an uphill step that fails ten
 halvings gives way to the negative gradient.
 """
 

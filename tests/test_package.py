@@ -37,6 +37,13 @@ def test_imports_run_one_way():
                     assert rank[f"{node.module}.{alias.name}".split(".")[1]] <= rank[own], path
 
 
+def test_only_the_compiler_knows_of_jaxprs_and_xla():
+    private = re.compile(r"jaxpr|jax\.extend|eqn|optimization_barrier|compiler_options|xla_")
+    for path in (ROOT / "nmjax").rglob("*.py"):
+        if path.relative_to(ROOT / "nmjax").parts[0] != "compiler":
+            assert not private.search(path.read_text()), path
+
+
 def test_importing_is_light():
     script = """
 import sys, jax

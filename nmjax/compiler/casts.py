@@ -16,16 +16,16 @@ from nmjax.compiler.staging import Program
 from nmjax.compiler.surroundings import arrays_around
 from nmjax.core import inputs
 from nmjax.core.problem import Problem
-from nmjax.core.trial_args import split, with_rows
+from nmjax.core.trial_args import TrialArgs, with_rows
 
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def check_casts(problem: Problem, evaluate: Program) -> None:
+def check_casts(problem: Problem, trial_args: TrialArgs, evaluate: Program) -> None:
     """`evaluate` takes its data, the weights and then the `per_trial` arguments."""
-    jaxpr, (_, own) = evaluate.code.jaxpr, split(tuple(problem.args))
+    jaxpr = evaluate.code.jaxpr
     data = list(zip(jaxpr.invars, evaluate.data, strict=False))
-    data += zip(reversed(jaxpr.invars), reversed(own), strict=False)
+    data += zip(reversed(jaxpr.invars), reversed(trial_args), strict=False)
     data += _nested_constants(jaxpr)
     data = [(var, datum) for var, datum in data if _is_known_array(datum)]
     named = {name: getattr(problem, name) for name in ("loss", "goal_on", "validation")}

@@ -1,4 +1,4 @@
-"""How much one trial holds and computes, read from its traced programs."""
+"""Estimate how much one trial holds and computes, from the trace of its loss."""
 
 import functools
 import math
@@ -10,47 +10,52 @@ from jax.extend import core
 
 from nmjax.compiler.jaxprs import CALLS, equations
 from nmjax.compiler.staging import Code
+from nmjax.core.space import PyTree
 
 _RESHAPES = {"broadcast_in_dim", "reshape", "slice", "squeeze", "transpose", "jit"}
-_SHORT_ROW = 24
-_FEW_TERMS = 128
-_WHILE_TURNS = 100  # a guess
+_SHORT_ROW = 24  # SIMD instructions gain little along a row shorter than this.
+_FEW_TERMS = 128  # A sum of more terms loses digits if they are added one by one.
+_WHILE_TURNS = 100  # A guess, since a trace does not show it.
 
 
 class CostEstimate(NamedTuple):
-    """Counts of float32s, with a float64 as two."""
+    """Sizes are counted in float32s, with a float64 as two."""
 
     weights: int
-    """With the trial's own arguments."""
+    """The weights, with the trial's own arguments."""
     state: int
     """What a run keeps from one evaluation to the next."""
     largest: int
     """The largest array that an evaluation makes."""
     work: int
-    """All the arrays that it computes."""
+    """All the arrays that an evaluation computes."""
     narrow_work: int
-    """Those whose rows are too short for SIMD instructions to run along."""
+    """Those among them that have short rows."""
     largest_kept: int = 1
     """The largest array in the state."""
     hides_long_sum: bool = False
-    """Whether a loop or a branch holds a long sum, which `map_lanes` then leaves to XLA."""
+    """Whether a loop or a branch holds a long sum, which the tuned back end leaves to XLA."""
+
+
+def estimate_cost(measure: Code, state: PyTree) -> CostEstimate:
+    """`measure` takes the weights and the trial's own arguments. `state` holds shapes."""
+    sizes = [_size(leaf) for leaf in jax.tree.leaves(state)]
+    return _of_evaluation(measure)._replace(state=sum(sizes), largest_kept=max(sizes))
 
 
 @functools.lru_cache(maxsize=64)
-def estimate_cost(start: Code, evaluate: Code) -> CostEstimate:
-    """`start` returns a run, and `evaluate` is its loss."""
-    run = start.abstract().output._replace(recorder=None)  # a history changes no plan
-    arrays = list(_arrays(evaluate.jaxpr))
+def _of_evaluation(measure: Code) -> CostEstimate:
+    inputs = [var.aval for var in measure.jaxpr.invars[measure.num_data :]]
+    arrays = list(_arrays(measure.jaxpr))
     return CostEstimate(
-        weights=sum(map(_size, (run.request, *run.own))),
-        state=sum(map(_size, jax.tree.leaves(run))),
-        largest=max(_size(array) for array, _ in [(run.request, 1), *arrays]),
+        weights=sum(map(_size, inputs)),
+        state=0,
+        largest=max(_size(array) for array, _ in [(inputs[0], 1), *arrays]),
         work=1 + sum(times * _size(array) for array, times in arrays),
         narrow_work=sum(times * _size(array) for array, times in arrays if _is_narrow(array)),
-        largest_kept=max(map(_size, jax.tree.leaves(run))),
         hides_long_sum=any(
             _is_long_sum(hidden)
-            for eqn in equations(evaluate.jaxpr)
+            for eqn in equations(measure.jaxpr)
             if eqn.primitive.name not in CALLS
             for inner in core.jaxprs_in_params(eqn.params)
             for hidden in equations(inner)

@@ -31,7 +31,7 @@ _COMPARING = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "sub", "div"})
 # The jaxprs of these are kernels, or combine two scalars, and can hold no guard.
 _KERNELS = ("scatter", "reduce", "select_and", "pallas")
 _LOOPS = frozenset({"while", "scan"})
-_LAPACK = frozenset(
+LAPACK = frozenset(
     {
         *("cholesky", "lu", "qr", "geqrf", "geqp3", "householder_product", "ormqr", "svd"),
         *("eig", "eigh", "schur", "hessenberg", "tridiagonal"),
@@ -73,11 +73,6 @@ def guarded(jaxpr: core.Jaxpr, store: Store = stored_anywhere) -> core.Jaxpr:
         return _with_stores(jaxpr, eqns, fragile, store)
 
     return guard(jaxprs.expanded(jaxpr), True)
-
-
-def calls_lapack(jaxpr: core.Jaxpr) -> bool:
-    """Whether it would, on a CPU."""
-    return any(eqn.primitive.name in _LAPACK for eqn in jaxprs.equations(jaxpr))
 
 
 def _compared_with_themselves(jaxpr: core.Jaxpr, has_stored_inputs: bool) -> set[core.Var]:
@@ -127,7 +122,7 @@ def _with_stores(
 
 def _for_one_trial(eqn: core.JaxprEqn) -> core.JaxprEqn:
     """The operation, in a form that is safe to map."""
-    if eqn.primitive.name in _LAPACK:
+    if eqn.primitive.name in LAPACK:
         function = _in_small_batches(eqn)
     elif _uses_rbg(eqn):
         function = sequential_vmap(functools.partial(jaxprs.bind, eqn))

@@ -36,9 +36,9 @@ class Code:
     output_structure: Any
     num_data: int
 
-    def abstract(self) -> "Program":
-        """A program with shapes in place of data, to trace or compile ahead of time."""
-        return Program(self, jaxprs.shapes_of(self.jaxpr.invars[: self.num_data]))
+    def data_shapes(self) -> list[jax.ShapeDtypeStruct]:
+        """Stand-ins for a program's data, with which to compile it ahead of time."""
+        return jaxprs.shapes_of(self.jaxpr.invars[: self.num_data])
 
     def guarded(self, store: guards.Store = guards.stored_anywhere) -> "Code":
         """The form in which to compile it."""
@@ -46,7 +46,30 @@ class Code:
 
     def count_operations(self) -> int:
         """Nested ones included."""
-        return sum(1 for _ in jaxprs.equations(self.jaxpr))
+        return len(self._primitives())
+
+    def calls_back(self) -> bool:
+        """Whether it runs Python as it goes, whose cost and whose answers no trace can show."""
+        return any("callback" in name for name in self._primitives())
+
+    def calls_lapack(self) -> bool:
+        """Whether it would call LAPACK on a CPU."""
+        return not guards.LAPACK.isdisjoint(self._primitives())
+
+    def has_custom_derivatives(self) -> bool:
+        """Whether differentiating it would run Python code that is not in the trace."""
+        return self.jaxpr.is_high or any(name.startswith("custom_") for name in self._primitives())
+
+    def reads_last_argument(self) -> bool:
+        """Whether its output depends on its last argument."""
+        varying = {id(self.jaxpr.invars[-1])}
+        for eqn in self.jaxpr.eqns:
+            if not varying.isdisjoint(map(id, eqn.invars)):
+                varying.update(map(id, eqn.outvars))
+        return not varying.isdisjoint(map(id, self.jaxpr.outvars))
+
+    def _primitives(self) -> list[str]:
+        return [eqn.primitive.name for eqn in jaxprs.equations(self.jaxpr)]
 
 
 @jax.tree_util.register_dataclass
@@ -96,11 +119,6 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
     jaxpr, consts = jaxprs.without_consts(closed)
     data = [*consts, *data]
     return Program(Code(jaxpr, fingerprint(jaxpr), output, len(data)), data)
-
-
-def calls_back(code: Code) -> bool:
-    """Whether it runs Python as it goes, whose work and whose answers no trace can show."""
-    return any("callback" in eqn.primitive.name for eqn in jaxprs.equations(code.jaxpr))
 
 
 def jitted(code: Code, through: Callable[..., PyTree] = Program.__call__) -> Any:
@@ -173,7 +191,7 @@ def parametric(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
-_INERT = (Program, Space, str, int, float, jax.Array, np.ndarray, np.generic, type(None))
+_INERT = (Program, Space, str, int, float, jax.Array, np.ndarray, np.generic, np.dtype, type(None))
 
 
 def is_sealed(thing: Any) -> bool:

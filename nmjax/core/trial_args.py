@@ -56,21 +56,23 @@ def with_rows(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def split(args: tuple[Any, ...]) -> tuple[tuple[Any, ...], TrialArgs]:
     """The arguments with a `Slot` for each `PerTrial`, and the rows of those."""
-    own = tuple(leaf.rows for leaf in jax.tree.leaves(args) if isinstance(leaf, PerTrial))
-    if not own:
+    trial_args = tuple(leaf.rows for leaf in jax.tree.leaves(args) if isinstance(leaf, PerTrial))
+    if not trial_args:
         return args, ()
-    if len(counts := {len(rows) for rows in own}) > 1:
+    if len(counts := {len(rows) for rows in trial_args}) > 1:
         raise ValueError(
             f"`per_trial` arguments must have as many rows each, not {sorted(counts)}."
         )
-    return jax.tree.map(lambda leaf: Slot() if isinstance(leaf, PerTrial) else leaf, args), own
+    return jax.tree.map(
+        lambda leaf: Slot() if isinstance(leaf, PerTrial) else leaf, args
+    ), trial_args
 
 
-def filled(args: tuple[Any, ...], own: TrialArgs) -> tuple[Any, ...]:
+def filled(args: tuple[Any, ...], trial_args: TrialArgs) -> tuple[Any, ...]:
     """Undo `split`, for one trial."""
-    if not own:
+    if not trial_args:
         return args
-    rows = iter(own)
+    rows = iter(trial_args)
     return jax.tree.map(
         lambda leaf: next(rows) if isinstance(leaf, Slot) else leaf,
         args,
@@ -78,9 +80,9 @@ def filled(args: tuple[Any, ...], own: TrialArgs) -> tuple[Any, ...]:
     )
 
 
-def shapes_of_one(own: TrialArgs) -> TrialArgs:
+def shapes_of_one(trial_args: TrialArgs) -> TrialArgs:
     """The shapes and dtypes that one trial's rows have in JAX."""
     return tuple(
         jax.ShapeDtypeStruct(rows.shape[1:], jax.dtypes.canonicalize_dtype(rows.dtype))
-        for rows in own
+        for rows in trial_args
     )

@@ -14,16 +14,15 @@ from nmjax.methods.optax_driver import scale_by_direction, scale_by_search
 from nmjax.methods.protocol import (
     Direction,
     Evaluation,
-    Gauges,
     Line,
     Reply,
     Search,
     Secant,
     State,
     choose,
-    gauges_of,
     keep_if,
 )
+from nmjax.methods.traits import traits_of
 
 
 class LineRuleState(NamedTuple):
@@ -54,11 +53,12 @@ class LineRule(NamedTuple):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        wanted = {"grad", *self.search.needs, *getattr(self.direction, "needs", ())}
+        wanted = {"grad", *self.search.needs, *traits_of(self.direction).needs}
         return tuple(sorted(wanted))
 
-    def gauges(self, state: LineRuleState) -> Gauges:
-        return gauges_of(self.search, state.search)
+    @property
+    def wrapped_field(self) -> str:
+        return "search"
 
     def init(self, weights: jax.Array, space: Space) -> LineRuleState:
         zero, zeros = jnp.zeros((), weights.dtype), jnp.zeros_like(weights)
@@ -71,8 +71,8 @@ class LineRule(NamedTuple):
         )
 
     def step(self, state: LineRuleState, evaluation: Evaluation) -> tuple[LineRuleState, Reply]:
-        # Both outcomes are worked out and one is chosen: a lane that backtracks and a lane that
-        # moves on then do the same work, and neither waits for the other.
+        # Both outcomes are computed and one is chosen. Under `vmap`, a trial that backtracks and a
+        # trial that moves on then do the same work, so neither waits for the other.
         search, verdict = self.search.judge(state.search, state.line, evaluation)
         accepted = verdict.accepted | state.at_start
         backtracked = state._replace(line=verdict.retry, search=search)
@@ -92,7 +92,7 @@ class LineRule(NamedTuple):
         blocked = (jnp.sum(last.step * last.step) == 0) & (state.line.step_size < 1)
         moved = LineRuleState(line, direction, search, jnp.bool_(False), blocked)
 
-        # One blocked step may be the fault of its direction, as with a negative rate.
+        # One blocked step may only be a bad direction, such as a negative rate, so it takes two.
         stalled = jnp.where(accepted, blocked & state.was_blocked, verdict.gave_up)
         state = keep_if(accepted, moved, backtracked)
         return state, Reply(
@@ -102,7 +102,7 @@ class LineRule(NamedTuple):
             num_hessians=accepted | ("hessian" in self.search.needs),
             cost=1 + sum(jnp.where(accepted, count, 0) for count in searched_points(direction)),
             status=jnp.where(stalled, int(Status.STALLED), int(Status.RUNNING)),
-            knows_curvature=getattr(self.direction, "knows_curvature", False),
+            knows_curvature=traits_of(self.direction).knows_curvature,
         )
 
 

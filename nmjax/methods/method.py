@@ -9,6 +9,7 @@ import optax
 
 from nmjax.methods.optax_adapter import OptaxDirection, OptaxRule
 from nmjax.methods.protocol import Rule
+from nmjax.methods.traits import traits_of
 
 
 class Method(optax.GradientTransformationExtraArgs):
@@ -19,12 +20,12 @@ class Method(optax.GradientTransformationExtraArgs):
     @classmethod
     def of(cls, rule: Rule) -> "Method":
         """Wrap a rule. Its `as_optax()`, if it has one, gives the Optax `init` and `update`."""
-        return cls(_Half(rule, "init"), _Half(rule, "update"))
+        return cls(_OptaxFunction(rule, "init"), _OptaxFunction(rule, "update"))
 
     @property
     def rule(self) -> Rule:
         """What `minimize` and `run_trials` run."""
-        assert isinstance(self.update, _Half)
+        assert isinstance(self.update, _OptaxFunction)
         return self.update.rule
 
     def __repr__(self) -> str:
@@ -32,21 +33,19 @@ class Method(optax.GradientTransformationExtraArgs):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Half:
-    """`init` or `update`. They carry the rule because an Optax optimiser is a pair and no more."""
+class _OptaxFunction:
+    """`init` or `update`. Each carries the rule, as an Optax optimiser has no other fields."""
 
     rule: Rule
     name: str
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not hasattr(self.rule, "as_optax"):
+        if (as_optax := traits_of(self.rule).as_optax) is None:
             raise TypeError(
                 f"{type(self.rule).__name__} has no Optax `{self.name}`. "
                 "Run it with `nmjax.minimize` or `nmjax.run_trials`."
             )
-        return getattr(optax.with_extra_args_support(self.rule.as_optax()), self.name)(
-            *args, **kwargs
-        )
+        return getattr(optax.with_extra_args_support(as_optax()), self.name)(*args, **kwargs)
 
     def _settings(self) -> Hashable:
         # Flattened, because NamedTuples of different types are equal if their fields are.
@@ -58,7 +57,7 @@ class _Half:
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Half) and self._settings() == other._settings()
+        return isinstance(other, _OptaxFunction) and self._settings() == other._settings()
 
     def __hash__(self) -> int:
         return hash(self._settings())

@@ -1,10 +1,10 @@
 """What a method is: a pure state machine for one trial, fed one evaluation at a time.
 
-A `Rule` is told the loss at the point it asked for, and asks for the next. Most rules are a
-`Direction` joined to a `Search`. Each of the three is written as a NamedTuple of its settings with
-pure functions attached. The float settings reach compiled code as data, so changing them compiles
-nothing. All of them work on one flat vector of weights, and know nothing of networks, batches or
-budgets.
+A `Rule` is told the loss at the point that it asked for, and asks for the next point. Most rules
+are a `Direction` joined to a `Search`. Each of the three is a NamedTuple of its settings, with pure
+functions as its methods. Float settings reach compiled code as data, so changing them compiles
+nothing. All three work on one flat vector of weights, and know nothing of networks or budgets.
+What they may offer beyond this is listed in `Traits`.
 """
 
 import dataclasses
@@ -32,75 +32,73 @@ class ResidualSpace(Space):
 
 
 class Evaluation(NamedTuple):
-    """What is known about one point. A part that the method does not `need` may be None.
+    """What a method is told about one point. A part that is not in its `needs` may be None.
 
-    If any part is not finite, `value` is NaN, which fails every comparison.
+    Attributes:
+        weights: the point, as a flat vector.
+        value: the loss. It is NaN if the loss or any derivative is not finite, so that the point
+            fails every comparison.
+        grad: the gradient, as a flat vector.
+        space: converts between flat weights and the user's pytree, with `ravel` and `unravel`.
+        value_fn: the loss as a function of that pytree, for Optax transforms that evaluate it.
+        hessian: the matrix of second derivatives.
+        residuals: the vector whose sum of squares is the loss.
+        jacobian: the derivative of the residuals, with a row for each residual.
+        unit: `value` times this is the loss as the user sees it. It is 1 unless the loss is that
+            of an MLP with standardised targets.
+        goal: the run's goal in the units of `value`, or None if it has no goal on the loss.
+        gtol: the run's tolerance for convergence. A rule that `stops_itself` is always told it.
+        can_restart: whether the rule `draws_starts` and the run has a way to draw them.
+        has_goal: whether the run has a goal, on the loss or on anything else.
     """
 
     weights: jax.Array
     value: Any
     grad: Any
     space: Space
-    """Turns weights into the user's pytree and back."""
     value_fn: Callable[[PyTree], jax.Array] | None = None
-    """The loss of a pytree, for Optax transforms that run searches of their own."""
     hessian: Any = None
     residuals: Any = None
-    """The vector whose sum of squares is the loss."""
     jacobian: Any = None
-    """Of the residuals: one row for each."""
     unit: ArrayLike = 1.0
-    """`value` times this is the loss as the user sees it. A standardised MLP sets it."""
     goal: Any = None
-    """The run's goal, if it has one on the loss, in the units of `value`."""
     gtol: Any = None
-    """The run's tolerance for convergence. A rule that `stops_itself` is always told it."""
     can_restart: bool = False
-    """Whether the run has a way to draw starts. Only a rule that `draws_starts` is told so."""
     has_goal: bool = False
-    """Whether the run has a goal, on the loss or on anything else."""
 
 
 class Reply(NamedTuple):
-    """A rule's answer to an evaluation."""
+    """A rule's answer to an evaluation.
+
+    Attributes:
+        weights: the point to evaluate next.
+        is_iterate: whether the rule accepted the point just evaluated. Only an iterate can be the
+            result of a run.
+        num_grads: how many gradients the rule needed to reach and judge that point.
+        cost: the evaluations to charge for the next point. It is above 1 if the rule called
+            `value_fn`.
+        status: any `Status` but RUNNING ends the run.
+        restart: whether to evaluate a new random start next, in place of `weights`. A rule may ask
+            for that only if the evaluation's `can_restart` is true.
+        num_jacobians: like `num_grads`. It is ignored unless the rule `needs` the Jacobian.
+        knows_curvature: whether `weights` is the minimum of a model of the loss. While that
+            minimum is far away, the run has not converged.
+        num_hessians: like `num_grads`. It is ignored unless the rule `needs` the Hessian.
+    """
 
     weights: jax.Array
-    """The point to evaluate next."""
     is_iterate: ArrayLike = True
-    """Whether the run moved to the point just seen. Only iterates can be its result."""
     num_grads: ArrayLike = 1
-    """How many gradients it took to reach and judge the point just seen."""
     cost: ArrayLike = 1
-    """The evaluations to charge for the next point: more than 1 if `value_fn` was called."""
     status: ArrayLike = int(Status.RUNNING)
-    """Any other status ends the run."""
     restart: ArrayLike = False
-    """Evaluate a newly drawn start next, in place of `weights`. It needs `can_restart`."""
     num_jacobians: ArrayLike = 1
-    """As `num_grads`, for Jacobians. It is ignored unless the rule `needs` them."""
     knows_curvature: ArrayLike = False
-    """Whether `weights` is the minimum of a model. While that is far, the run has not converged."""
     num_hessians: ArrayLike = 1
-    """As `num_jacobians`, for Hessians."""
 
 
 class Rule(Protocol):
-    """Decides where to evaluate next.
-
-    It may also have:
-
-    - `info(state)`, whose arrays become `Result.info`;
-    - `gauges(state)`, the `Gauges` for a history, as a search may too;
-    - `as_optax()`, which returns the Optax transform that takes the same steps;
-    - `stops_itself = True`, if it goes on past stationary and non-finite points, as a global method
-      does. Only its own status, the goal or the budget then ends the run;
-    - `draws_starts = True`, if its replies may ask for a `restart`;
-    - `restarted(state, weights, space)`, the state with which to meet a newly drawn start;
-    - `forgets = True`, if that reads nothing that `step` changes, which spares holding it still;
-    - `without_restarts`, a rule to run in its place if there is no goal, or no way to draw starts;
-    - `added_to_loss(weights)`, if it minimises the loss plus that. Its best point is then where
-      the sum is lowest, and it converges where the gradient of the sum vanishes.
-    """
+    """Decides where to evaluate next. It may also offer any of the `Traits`."""
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -114,9 +112,12 @@ class Rule(Protocol):
 
 
 class Secant(NamedTuple):
-    """The last step really taken, and the change in the gradient along it.
+    """The last step that was really taken, and the change in the gradient along it.
 
-    The step is zero at the start, and whenever a search could not move.
+    Attributes:
+        step: s, the current iterate minus the one before. It is zero at the start, and after a
+            search that could not move.
+        grad_change: y, the current gradient minus the one before.
     """
 
     step: jax.Array
@@ -131,8 +132,7 @@ class Secant(NamedTuple):
 class Direction(Protocol):
     """Proposes the next step from an iterate.
 
-    It is told the gradient. If it also has `needs`, like a rule, it has no Optax driver. It may
-    have `knows_curvature`, as a `Reply` does.
+    It is told the gradient. If it `needs` more than that, it cannot run as an Optax transform.
     """
 
     def init(self, weights: jax.Array, space: Space) -> State:
@@ -143,7 +143,15 @@ class Direction(Protocol):
 
 
 class Line(NamedTuple):
-    """An iterate, a direction from it, and how far along that to try."""
+    """An iterate, a direction from it, and how far along that direction to try.
+
+    Attributes:
+        origin: the iterate.
+        origin_value: the loss there.
+        origin_grad: the gradient there.
+        direction: the step that was proposed.
+        step_size: the multiple of `direction` to try.
+    """
 
     origin: jax.Array
     origin_value: jax.Array
@@ -158,12 +166,17 @@ class Line(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """A search's judgement of one point."""
+    """A search's judgement of one point.
+
+    Attributes:
+        accepted: whether the point becomes the next iterate.
+        gave_up: whether the search has failed, so that the run has stalled.
+        retry: the `Line` to try next, if the point was rejected.
+    """
 
     accepted: jax.Array
     gave_up: jax.Array
     retry: Line
-    """What to try next, if the point was rejected."""
 
 
 class Search(Protocol):
@@ -184,45 +197,15 @@ class Search(Protocol):
 
 
 class Gauges(NamedTuple):
-    """How a nonmonotone test will judge the next point."""
+    """What a history records of a nonmonotone test.
+
+    Attributes:
+        reference: the loss that the next point must get under.
+        horizon: how many iterates the test looks back on.
+    """
 
     reference: Any = None
     horizon: Any = None
-
-
-def gauges_of(part: Rule | Search, state: State) -> Gauges:
-    """What a rule or a search shows of its test."""
-    return part.gauges(state) if hasattr(part, "gauges") else Gauges()
-
-
-def info_of(rule: Rule, state: State) -> PyTree:
-    """What a rule reports beyond the usual result."""
-    return rule.info(state) if hasattr(rule, "info") else None
-
-
-def stops_itself(rule: Rule) -> bool:
-    """Whether the rule, and not the driver, says when a run has converged or failed."""
-    return getattr(rule, "stops_itself", False)
-
-
-def draws_starts(rule: Rule) -> bool:
-    """Whether the rule may ask for new starts."""
-    return getattr(rule, "draws_starts", False)
-
-
-def forgets(rule: Rule) -> bool:
-    """Whether the rule's state may run on while it waits for a new start."""
-    return getattr(rule, "forgets", False)
-
-
-def without_restarts(rule: Rule) -> Rule:
-    """The local rule within one that restarts it, or else the rule itself."""
-    return getattr(rule, "without_restarts", rule)
-
-
-def penalty_of(rule: Rule) -> Callable[[jax.Array], jax.Array] | None:
-    """What the rule adds to the loss, if anything."""
-    return getattr(rule, "added_to_loss", None)
 
 
 def nan_unless_finite(value: jax.Array, *derivatives: jax.Array | None) -> jax.Array:
@@ -233,20 +216,20 @@ def nan_unless_finite(value: jax.Array, *derivatives: jax.Array | None) -> jax.A
 
 
 def choose(condition: ArrayLike, if_true: T, if_false: T) -> T:
-    """`jnp.where` over pytrees. It takes the place of branches, so all lanes do the same work."""
+    """`jnp.where` over pytrees. Unlike a branch, it costs every trial in a batch the same."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def rarely(condition: ArrayLike, compute: Callable[[], T], otherwise: T) -> T:
-    """`choose(condition, compute(), otherwise)`, without the work if no lane needs it."""
+    """`choose(condition, compute(), otherwise)`, skipped if no trial in a batch needs it."""
     return jax.lax.cond(condition, compute, lambda: otherwise)
 
 
 class Scratch(NamedTuple):
-    """A large, finite part of a state, which `keep_if` need not copy.
+    """A large buffer in a state, which `keep_if` never copies. Its numbers must be finite.
 
-    The rest of the state must say which of it counts, so that a fresh state may hold any old
-    contents, and a step may be discarded with its writes left in place.
+    The rest of the state must say which of its rows are in use. A fresh state may then hold any old
+    contents, and a step can be discarded without undoing its writes.
     """
 
     array: jax.Array
@@ -262,6 +245,18 @@ def keep_if(condition: ArrayLike, latest: T, other: T, where: Callable[..., Any]
         return a if isinstance(a, Scratch) or a is b else where(condition, a, b)
 
     return jax.tree.map(kept, latest, other, is_leaf=lambda part: isinstance(part, Scratch))
+
+
+def restart_if(
+    condition: ArrayLike, rule: Rule, state: State, weights: jax.Array, space: Space
+) -> State:
+    """Where the condition holds, discard a rule's state so that it starts afresh at `weights`."""
+    return keep_if(jnp.logical_not(condition), state, as_arrays(rule.init(weights, space)))
+
+
+def as_arrays(tree: PyTree) -> PyTree:
+    """A rule may return Python numbers, but a loop must carry arrays."""
+    return jax.tree.map(jnp.asarray, tree)
 
 
 def with_dtype(settings: T, dtype: DTypeLike) -> T:

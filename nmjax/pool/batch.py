@@ -1,177 +1,145 @@
-"""One method's trials of one problem, from checked arguments to `Trials`."""
+"""One rule's trials of one problem: trace them, size and compile their pools, and run them."""
 
 import contextlib
 import functools
+import math
 import time
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
+from nmjax.compiler.cost import estimate_cost
 from nmjax.compiler.staging import stage
 from nmjax.core import checks, memory
-from nmjax.core import trial_args as arguments
-from nmjax.core.problem import Problem
+from nmjax.core.columns import Columns, names_of
+from nmjax.core.space import PyTree
 from nmjax.methods.protocol import Rule
-from nmjax.pool import devices
-from nmjax.pool.compiled import BACKENDS, Design, Engine, compile_engine, design_engine
-from nmjax.pool.presenting import presenter
-from nmjax.pool.progress import progress_bar
-from nmjax.pool.scheduler import Finished, run_pools
+from nmjax.pool.compiled import CompiledPool, compile_pools
+from nmjax.pool.config import PoolConfig, choose_config
+from nmjax.pool.devices import local_devices, pool_devices
+from nmjax.pool.loop import Programs
+from nmjax.pool.results import Finished, results_function
+from nmjax.pool.scheduler import run_pools
 from nmjax.pool.starts import Starts
-from nmjax.pool.table import NUMBER, Table
-from nmjax.report.scoring import Aim
-from nmjax.report.trials import Timing, Trials
-from nmjax.solve import history as histories
+from nmjax.pool.table import NUMBER
+from nmjax.solve import history
 from nmjax.solve.result import Result, result_of
-from nmjax.solve.task import make_task
-from nmjax.store import trees
-from nmjax.store.folder import Columns, decode, encode
 
-_TRIALS_TO_SHOW_ROUNDING = 2
-_EVALS_TO_SHOW_ROUNDING = 20
-
-
-class Saver(Protocol):
-    """Keeps a table's trials as they end."""
-
-    def tick(self) -> None:
-        """Save, if that is due."""
-
-    def save(self) -> None:
-        """Save now."""
+_BACKENDS = dict.fromkeys(["auto", "tuned", "vmap"])
+_COPIES = 3  # of a pool's state: the empty one, and those before and after a call
 
 
 class Batch:
-    """Checked and traced when it is made, so that errors come before anything is compiled."""
+    """It is checked and traced when it is made, so that errors come before anything is compiled.
+
+    Attributes:
+        fields: the shapes of one trial's result, by field. A field that is None is not collected.
+        compile_seconds: the time spent so far on tracing and compiling.
+    """
 
     def __init__(
-        self,
-        problem: Problem,
-        rule: Rule,
-        starts: Starts,
-        history: Any,
-        keep_params: bool,
-        backend: str,
+        self, starts: Starts, rule: Rule, record: Any, keep_params: bool, backend: str
     ) -> None:
-        self._compile_seconds = 0.0
-        self.problem, self.starts = problem, starts
-        self.keep_params = checks.flag("keep_params", keep_params)
-        checks.choice("backend", backend, dict.fromkeys(BACKENDS))
-        self._backend = backend
-        self.aim = Aim.of(problem, bool(starts.own), starts.space.size)
-        self._own = arguments.shapes_of_one(starts.own)
+        checks.choice("backend", backend, _BACKENDS)
+        self.starts, self.problem, self._backend = starts, starts.problem, backend
+        self.keep_params, self.compile_seconds = checks.flag("keep_params", keep_params), 0.0
         with self._compiling():
-            self.task = make_task(problem, rule, starts.space, np.uint32(starts.seed), history)
-            self._design = design_engine(self.task, self._own, starts.count, backend)
-            run = self._design.programs.start.output
-            self._present = stage(result_of, (self.task,), run.outcome, self._own)
-        entry = run.recorder and run.recorder.entry
-        self.row = vars(self._present.output) | {"history": entry}
-        self.step_program = self._design.programs.advance
-        self.names = trees.names_of(self.row)
-        self._check_fits()
+            self.solver = self.problem.solver(rule, record)
+            self.programs = Programs.of(self.solver, self.problem.trial_shapes)
+            self._run = run = self.programs.start.output
+            self._result = stage(result_of, (self.solver,), run.outcome, run.trial_args)
+            self.config, self._devices = self._configure(starts.count)
+        self.fields = vars(self._result.output) | {"history": run.recorder and run.recorder.entry}
+        self._check_results_fit()
+
+    @property
+    def names(self) -> dict[str, PyTree]:
+        """`fields`, with the name of each array's column in place of its shape."""
+        return names_of(self.fields)
+
+    def compile(
+        self, trials: int, max_evals: int | None = None, as_among: int | None = None
+    ) -> list[CompiledPool]:
+        """As many pools as this many trials can fill.
+
+        To check a store, a few trials are run with a smaller `max_evals`, in the pools that
+        `as_among` trials would get.
+        """
+        with self._compiling():
+            programs, limits = self.programs, self.solver.limits
+            if max_evals is not None:
+                limits = limits._replace(
+                    max_evals=np.minimum(limits.max_evals, np.int32(max_evals))
+                )
+                programs = Programs.of(self.solver._replace(limits=limits), self._run.trial_args)
+            config, devices = self.config, self._devices
+            if as_among is not None:
+                config, devices = self._configure(as_among)
+            # These are compiled now, under this thread's JAX settings, for the pools' threads.
+            _ = self._results, self.starts.weights
+            return compile_pools(programs, config, devices, trials, self._backend == "auto")
 
     def run(
-        self, label: str = "", table: Table | None = None, saver: Saver | None = None
-    ) -> Trials:
-        """Run the trials that `table` lacks."""
-        count = self.starts.count
-        table = table or Table(count, self.keep_params)
-        share = np.arange(count, dtype=np.int32)[devices.share_of(count)]
-        numbers, is_whole = share[~table.is_done[share]], not table.is_done.any()
-        engine = self._compiled(self._design, len(numbers))
-        began = time.perf_counter()
-        if len(numbers):
-            with progress_bar(label, len(share), len(share) - len(numbers)) as bar:
-
-                def deliver(part: Columns) -> None:
-                    table.add(part)
-                    bar.update(len(part[NUMBER]))
-                    if saver is not None:
-                        saver.tick()
-
-                try:
-                    self._run(engine, numbers, deliver)
-                finally:
-                    if saver is not None:
-                        saver.save()
-        if jax.process_count() > 1:
-            for message in devices.from_the_others(encode(table.part(share))):
-                table.add(decode(message))
-        timing = Timing(time.perf_counter() - began, self._compile_seconds) if is_whole else None
-        backend = "vmap" if engine.plan.layout.is_plain else "tuned"
-        ran_on = backend if engine.pools else None
-        return Trials.of(self.names, *table.first(count), self.aim, timing, ran_on)
-
-    def keep_only(self, fields: Collection[str]) -> None:
-        """Leave the other fields of the results None, as for a store that does not hold them."""
-        self.row = {name: row if name in fields else None for name, row in self.row.items()}
-        self.names = trees.names_of(self.row)
-
-    def probe(self, numbers: np.ndarray, max_evals: int, as_among: int) -> Columns:
-        """Run some trials on a short budget, in the pool that `as_among` trials would get."""
-        task = self.task._replace(max_evals=np.int32(min(max_evals, self.aim.max_evals)))
-        with self._compiling():
-            design = design_engine(task, self._own, as_among, self._backend)
-        parts: list[Columns] = []
-        self._run(self._compiled(design, len(numbers)), numbers.astype(np.int32), parts.append)
-        parts = [part for part in parts if len(part[NUMBER])]
-        order = np.argsort(np.concatenate([part[NUMBER] for part in parts]))
-        names = jax.tree.leaves(self.names | {"history": None})
-        return {name: np.concatenate([part[name] for part in parts])[order] for name in names}
-
-    def make_repeatable(self) -> None:
-        """Make each trial's bits the same whichever others run with it, as resuming needs.
-
-        They mostly are. But a matrix library may round the edges of a product its own way, and
-        then a trial must always run in one lane. That is slower, so see whether it is needed.
-        """
-        plan = self._design.plan
-        for number in range(min(self.starts.count, _TRIALS_TO_SHOW_ROUNDING)):
-            copies = self.probe(
-                np.full(plan.lanes, number), _EVALS_TO_SHOW_ROUNDING, self.starts.count
-            )
-            if any(rows[1:].tobytes() != rows[:-1].tobytes() for rows in copies.values()):
-                self._design = self._design._replace(plan=plan._replace(is_pinned=True))
-                return
-
-    def _compiled(self, design: Design, trials: int) -> Engine:
-        with self._compiling():
-            _ = self._presenter
-            self.starts.compile()
-            return compile_engine(design, trials)
-
-    def _run(self, engine: Engine, numbers: np.ndarray, deliver: Callable[[Columns], None]) -> None:
-        present = self._presenter
+        self, pools: list[CompiledPool], numbers: np.ndarray, collect: Callable[[Columns], None]
+    ) -> None:
+        """Run the trials of these numbers, and `collect` their results as they end."""
         names = jax.tree.leaves(self.names)
 
-        def deliver_columns(finished: Finished) -> None:
+        def collect_columns(finished: Finished) -> None:
             columns = {}
             if len(finished.numbers):
-                fields = vars(present(finished)) | {"history": finished.history}
-                kept = {k: field for k, field in fields.items() if self.row[k] is not None}
+                fields = vars(self._results(finished)) | {"history": finished.history}
+                kept = {k: field for k, field in fields.items() if self.fields[k] is not None}
                 columns = dict(zip(names, jax.tree.leaves(kept), strict=True))
-            deliver(columns | {NUMBER: finished.numbers})
+            collect(columns | {NUMBER: finished.numbers})
 
-        run_pools(engine, self.starts, numbers, deliver_columns)
+        run_pools(pools, self.starts, numbers.astype(np.int32), collect_columns)
 
-    @functools.cached_property
-    def _presenter(self) -> Callable[[Finished], Result]:
-        return presenter(self.task, self._design, self._present)
+    def _configure(self, trials: int) -> tuple[PoolConfig, list[jax.Device]]:
+        """The shape of the pools for this many trials, and a device for each pool."""
+        # A history is left out of the estimate, so that recording one changes no result.
+        cost = estimate_cost(self.programs.measure.code, self._run._replace(recorder=None))
+        devices = pool_devices()
+        is_cpu = devices[0].platform == "cpu"
+        each = (
+            trials if is_cpu else math.ceil(trials / (len(local_devices()) * jax.process_count()))
+        )
+        config = choose_config(devices[0].platform, each, cost)
+        if self._backend == "vmap":
+            config = config._replace(backend=config.backend.plain())
+        # A callback may be slow, and Ctrl-C has to wait for the next refill.
+        if self.programs.measure.code.calls_back():
+            config = config._replace(ticks=1)
+        size = 4 * config.lanes * (_COPIES * cost.state + cost.largest)
+        available = memory.device_memory()
+        memory.require(
+            size,
+            available,
+            f"The state and the largest array of {config.lanes:,} trial(s)",
+            "Use a method that keeps less, such as `nmjax.lbfgs()`, or a smaller model or data "
+            "set.",
+        )
+        if is_cpu:  # Its pools share one memory.
+            devices = devices[: int(min(available / size, math.ceil(trials / config.lanes)))]
+        return config, devices
 
-    def _check_fits(self) -> None:
+    def _check_results_fit(self) -> None:
         count, available = self.starts.count, memory.host_memory()
-        row = self.row | {"history": None} | ({} if self.keep_params else {"params": None})
+        row = self.fields | {"history": None} | ({} if self.keep_params else {"params": None})
         size = count * (memory.size_of(row) + 16)  # with the numbers of the trials
         way_out = "Pass `keep_params=False`, or run fewer." if self.keep_params else "Run fewer."
         memory.require(size, available, f"The results of {count:,} trials", way_out)
-        if self.row["history"] is not None:
-            histories.check_fits(self.row["history"], count, self.aim.max_evals, available - size)
+        if (entry := self.fields["history"]) is not None:
+            history.check_fits(entry, count, int(self.solver.limits.max_evals), available - size)
+
+    @functools.cached_property
+    def _results(self) -> Callable[[Finished], Result]:
+        return results_function(self.solver, self._result, self._run, self.config)
 
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:
         began = time.perf_counter()
         yield
-        self._compile_seconds += time.perf_counter() - began
+        self.compile_seconds += time.perf_counter() - began

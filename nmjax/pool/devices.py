@@ -8,14 +8,14 @@ import numpy as np
 
 
 def local_devices() -> list[jax.Device]:
-    """All of this process's, unless `jax.default_device` has chosen one."""
+    """This process's devices, unless `jax.default_device` has chosen one."""
     (default,) = jax.device_put(0).devices()
     is_chosen = isinstance(jax.config.jax_default_device, jax.Device)  # type: ignore[attr-defined]
     return [default] if is_chosen else jax.local_devices(backend=default.platform)
 
 
 def pool_devices() -> list[jax.Device]:
-    """A device for each pool. An accelerator runs one, and a CPU one on each core."""
+    """A device for each pool. An accelerator runs one pool, and a CPU runs one on each core."""
     devices = local_devices()
     if devices[0].platform != "cpu":
         return devices

@@ -1,4 +1,4 @@
-"""Histories in the pool: a short log of every lane on the device, sorted by trial on the host."""
+"""Histories in a pool. The device keeps a short log of every lane, and the host sorts it."""
 
 from typing import NamedTuple
 
@@ -16,40 +16,41 @@ _MOST_TICKS = 512
 
 
 class Log(NamedTuple):
-    """A row for each tick and a column for each lane. A lane that stands still repeats itself."""
+    """A line for each tick and a column for each lane. A lane that is not active repeats itself."""
 
     length: jax.Array
-    trial: jax.Array
+    row: jax.Array
+    """Of the block, which the lane was running."""
     num_evals: jax.Array
     entries: History
 
     @classmethod
-    def empty(cls, plan: PoolConfig, trial: jax.Array, runs: Run) -> "Log | None":
+    def empty(cls, config: PoolConfig, row: jax.Array, runs: Run) -> "Log | None":
         """None if the runs record no history."""
         if runs.recorder is None:
             return None
-        row = _row(plan.layout, trial, runs)
-        size = sum(leaf.size for leaf in jax.tree.leaves(row))
-        ticks = np.clip(_LOG_SIZE // size, 2 * plan.ticks, _MOST_TICKS)
-        rows = jax.tree.map(lambda leaf: jnp.zeros((ticks, *leaf.shape), leaf.dtype), row)
+        line = _line(config.layout, row, runs)
+        size = sum(leaf.size for leaf in jax.tree.leaves(line))
+        ticks = np.clip(_LOG_SIZE // size, 2 * config.ticks, _MOST_TICKS)
+        rows = jax.tree.map(lambda leaf: jnp.zeros((ticks, *leaf.shape), leaf.dtype), line)
         return cls(jnp.int32(0), *rows)
 
-    def with_tick(self, layout: Layout, trial: jax.Array, runs: Run) -> "Log":
+    def with_tick(self, layout: Layout, row: jax.Array, runs: Run) -> "Log":
         rows = jax.tree.map(
-            lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, self.length, 0),
+            lambda rows, line: jax.lax.dynamic_update_index_in_dim(rows, line, self.length, 0),
             tuple(self[1:]),
-            _row(layout, trial, runs),
+            _line(layout, row, runs),
         )
         return Log(self.length + 1, *rows)
 
 
-def _row(layout: Layout, trial: jax.Array, runs: Run) -> tuple[jax.Array, jax.Array, History]:
+def _line(layout: Layout, row: jax.Array, runs: Run) -> tuple[jax.Array, jax.Array, History]:
     assert runs.recorder is not None
     entry = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, layout.axis, 0), runs.recorder.entry)
-    return trial, runs.outcome.num_evals, entry
+    return row, runs.outcome.num_evals, entry
 
 
-class Tape:
+class HistoryBuffer:
     """The histories of one block's trials."""
 
     def __init__(self, size: int) -> None:
@@ -57,9 +58,9 @@ class Tape:
         self._history: History | None = None
 
     def write(self, log: Log) -> None:
-        length, trial, num_evals, entries = jax.device_get(log)
-        is_written = (np.arange(len(trial))[:, None] < length) & (trial < self._size)
-        places = trial[is_written], num_evals[is_written] - 1
+        length, row, num_evals, entries = jax.device_get(log)
+        is_written = (np.arange(len(row))[:, None] < length) & (row < self._size)
+        places = row[is_written], num_evals[is_written] - 1
         if self._history is None:
             self._history = jax.tree.map(
                 lambda rows: np.empty((self._size, 0, *rows.shape[2:]), rows.dtype), entries

@@ -1,122 +1,100 @@
-"""Drives pools from the host: a thread for each, which takes a block of trials at a time."""
+"""Share the trials among pools. Each pool has a thread, and takes a block of trials at a time."""
 
 import contextlib
 import functools
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nmjax.core.trial_args import TrialArgs
-from nmjax.pool.compiled import Engine
+from nmjax.pool.compiled import CompiledPool
 from nmjax.pool.config import PoolConfig
-from nmjax.pool.history_buffer import Tape
+from nmjax.pool.history_buffer import HistoryBuffer
 from nmjax.pool.loop import Block
+from nmjax.pool.results import Finished, padded
 from nmjax.pool.starts import Starts
-from nmjax.solve.history import History
-from nmjax.solve.state import Outcome
 
-# Compiled code cannot be interrupted, so it comes back to the host about this often.
+# Compiled code cannot be interrupted, so it returns to Python about this often.
 _SECONDS_PER_CALL = 0.2
 
 
-class Finished(NamedTuple):
-    """Some trials that have ended, in NumPy arrays with a row for each."""
-
-    numbers: np.ndarray
-    outcome: Outcome
-    own: TrialArgs
-    history: History | None
-
-
 def run_pools(
-    engine: Engine, starts: Starts, numbers: np.ndarray, deliver: Callable[[Finished], None]
+    pools: list[CompiledPool],
+    starts: Starts,
+    numbers: np.ndarray,
+    collect: Callable[[Finished], None],
 ) -> None:
-    """Run the trials of these numbers. Each thread calls `deliver` as they end, one at a time."""
-    threads = len(engine.pools)
-    blocks = iter(_blocks(engine.plan, numbers, threads))
+    """Run the trials of these numbers, and `collect` them as they end, in one thread at a time."""
+    blocks = iter(_blocks(pools[0].config, numbers, len(pools)))
     x64, cancelled, lock = jax.config.read("jax_enable_x64"), threading.Event(), threading.Lock()
 
-    def deliver_alone(finished: Finished) -> None:
-        with lock:
-            deliver(finished)
-
-    def work(pool: int) -> None:
-        with jax.enable_x64(x64):  # JAX's settings are local to a thread
+    def work(pool: CompiledPool) -> None:
+        with jax.enable_x64(x64):  # JAX's settings are local to a thread.
             while not cancelled.is_set() and (block := next(blocks, None)) is not None:
-                _run_block(engine, pool, starts, block, deliver_alone, cancelled)
+                for finished in _run_block(pool, starts, block, cancelled):
+                    with lock:
+                        collect(finished)
 
-    limit = threadpool_limits(1, "blas") if engine.limits_blas else contextlib.nullcontext()
+    limit = threadpool_limits(1, "blas") if pools[0].limits_blas else contextlib.nullcontext()
     # Even a lone pool gets a thread, so that Ctrl-C never lands inside a user's callback.
-    with limit, ThreadPoolExecutor(threads) as executor:
+    with limit, ThreadPoolExecutor(len(pools)) as executor:
         try:
-            futures = [executor.submit(work, pool) for pool in range(threads)]
+            futures = [executor.submit(work, pool) for pool in pools]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                 future.result()
         finally:
             cancelled.set()
 
 
-def _blocks(plan: PoolConfig, numbers: np.ndarray, threads: int) -> list[np.ndarray]:
-    """Of equal size, and as many for each thread. If lanes are pinned, -1 marks an empty row."""
+def _blocks(config: PoolConfig, numbers: np.ndarray, threads: int) -> list[np.ndarray]:
+    """Blocks of equal size, as many for each thread. If lanes are pinned, -1 marks an empty row."""
     rounds = numbers[:, None]
-    if plan.is_pinned:
-        lanes = numbers // jax.process_count() % plan.lanes
-        rounds = np.full((np.bincount(lanes).max(), plan.lanes), -1, numbers.dtype)
-        for lane in range(plan.lanes):
+    if config.is_pinned:
+        lanes = numbers // jax.process_count() % config.lanes
+        rounds = np.full((np.bincount(lanes).max(), config.lanes), -1, numbers.dtype)
+        for lane in range(config.lanes):
             rounds[: np.sum(lanes == lane), lane] = numbers[lanes == lane]
-    count = threads * math.ceil(rounds.size / (threads * plan.capacity))
+    count = threads * math.ceil(rounds.size / (threads * config.capacity))
     return [block.ravel() for block in np.array_split(rounds, min(count, len(rounds)))]
 
 
 def _run_block(
-    engine: Engine,
-    which: int,
-    starts: Starts,
-    numbers: np.ndarray,
-    deliver: Callable[[Finished], None],
-    cancelled: threading.Event,
-) -> None:
-    plan, (device, advance, data, pool) = engine.plan, engine.pools[which]
-    size, is_empty = len(numbers), numbers < 0
+    compiled: CompiledPool, starts: Starts, numbers: np.ndarray, cancelled: threading.Event
+) -> Iterator[Finished]:
+    """Run one block. Now and then, and at the end, yield the trials that have ended meanwhile."""
+    config, size, is_empty = compiled.config, len(numbers), numbers < 0
     end: Any = np.int32(size)
-    if plan.is_pinned:
-        end = plan.lanes * np.sum(~is_empty.reshape(-1, plan.lanes), axis=0, dtype=np.int32)
+    if config.is_pinned:
+        end = config.lanes * np.sum(~is_empty.reshape(-1, config.lanes), axis=0, dtype=np.int32)
         numbers = np.where(is_empty, numbers.max(), numbers)
-    own = starts.own_rows(numbers)
-    block = Block(starts.weights(numbers), own, numbers, end=None)
-    block = jax.device_put(jax.tree.map(functools.partial(padded, plan.capacity), block), device)
-    block, tape, is_delivered = block._replace(end=end), Tape(size), is_empty
-    has_work, ticks, delivered_at = True, plan.ticks, time.perf_counter()
+    trial_args = starts.trial_args(numbers)
+    block = Block(starts.weights(numbers), trial_args, numbers, end=None)
+    block = jax.tree.map(functools.partial(padded, config.capacity), block)
+    block = jax.device_put(block, compiled.device)._replace(end=end)
+
+    pool, histories, is_reported = compiled.empty, HistoryBuffer(size), is_empty
+    has_work, ticks, reported_at = True, config.ticks, time.perf_counter()
     while has_work:
         began = time.perf_counter()
-        pool, is_busy, log = advance(data, block, pool, np.int32(ticks))
+        pool, is_busy, log = compiled.advance(compiled.data, block, pool, np.int32(ticks))
         has_work = bool(is_busy) and not cancelled.is_set()
         now = time.perf_counter()
         ticks = min(math.ceil(ticks * _SECONDS_PER_CALL / (now - began)), 2**30)
         if log is not None:
-            tape.write(log)
-        if has_work and now - delivered_at < _SECONDS_PER_CALL:
-            continue
-        (rows,) = np.nonzero(~is_delivered & (np.asarray(pool.outcomes.status)[:size] != 0))
-        is_delivered[rows], delivered_at = True, now
-        outcome, own_rows = _take((pool.outcomes, own), rows)
-        history = tape.read(rows, outcome.num_evals.max(initial=0))
-        deliver(Finished(numbers[rows], outcome, own_rows, history))
+            histories.write(log)
+        if not has_work or now - reported_at >= _SECONDS_PER_CALL:
+            (ended,) = np.nonzero(~is_reported & (np.asarray(pool.outcomes.status)[:size] != 0))
+            is_reported[ended], reported_at = True, now
+            outcome, ended_args = _take((pool.outcomes, trial_args), ended)
+            history = histories.read(ended, outcome.num_evals.max(initial=0))
+            yield Finished(numbers[ended], outcome, ended_args, history)
 
 
 def _take(tree: Any, rows: np.ndarray) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf).take(rows, axis=0), tree)
-
-
-def padded(length: int, rows: np.ndarray) -> np.ndarray:
-    """The rows, and then copies of the first, which a loss can safely be given."""
-    table = np.empty((length, *rows.shape[1:]), rows.dtype)
-    table[: len(rows)], table[len(rows) :] = rows, rows[0]
-    return table

@@ -2,19 +2,19 @@
 
 import numpy as np
 
+from nmjax.core.columns import Columns
 from nmjax.pool.history_buffer import widened
 from nmjax.solve import ranking
-from nmjax.store.folder import Columns
 
 NUMBER = "trial"
 NUMBER_OF_PARAMS = "trial_of_params"
 
 
 class Table:
-    """Columns are named as by `storage.trees.names_of`, and `NUMBER` says whose each row is.
+    """Columns are named as by `names_of`, and the column `NUMBER` holds each row's trial number.
 
     Without `keep_params`, a trial's params are kept only if it beats every trial numbered before
-    it. Those are few, and hold the best of the first n trials for every n.
+    it. These leaders are few, and they include the best of the first n trials for every n.
     """
 
     def __init__(self, count: int, keep_params: bool) -> None:
@@ -50,10 +50,10 @@ class Table:
         return _trimmed(part)
 
     def first(self, count: int) -> tuple[Columns, Columns]:
-        """The first trials' columns, not copied, and the params of the best if only it has any."""
+        """Views of the first trials' columns and, without `keep_params`, the best one's params."""
         columns, best = _rows(self._columns, slice(count)), {}
         if self._leaders:
-            # The best is a leader, unless one that beat it was lost and then ran differently.
+            # The best is a leader, unless a better trial was lost from a store and reran worse.
             (rows,) = np.nonzero(
                 self._leaders[NUMBER_OF_PARAMS] == ranking.from_best_to_worst(columns)[0]
             )

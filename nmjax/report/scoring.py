@@ -9,6 +9,7 @@ from nmjax.core.status import Status
 from nmjax.methods.convergence import default_gtol
 from nmjax.solve.ranking import worst_unless_finite
 from nmjax.solve.result import Result
+from nmjax.solve.traced_problem import TracedProblem
 
 _RELATIVE = 1e-4
 
@@ -26,7 +27,12 @@ class Aim(NamedTuple):
     num_weights: int = 0
 
     @classmethod
-    def of(cls, problem: Any, is_per_trial: bool, num_weights: int) -> "Aim":
+    def of(cls, traced: TracedProblem) -> "Aim":
+        problem, is_per_trial, num_weights = (
+            traced.problem,
+            bool(traced.trial_args),
+            traced.space.size,
+        )
         goal, gtol = (None if x is None else float(x) for x in (problem.goal, problem.gtol))
         goal_on = problem.goal_on
         measure = "a loss" if goal_on is None else getattr(goal_on, "in_words", "a `goal_on`")

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from nmjax.core import checks
+from nmjax.core.columns import Columns
 from nmjax.core.space import PyTree
 from nmjax.report.printable import Printable
 from nmjax.report.scoring import Aim, Scoring, score
 from nmjax.solve import ranking
 from nmjax.solve.result import Result
-from nmjax.store.folder import Columns
 
 if TYPE_CHECKING:
     import pandas as pd

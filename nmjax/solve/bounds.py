@@ -1,11 +1,12 @@
-"""Bounds on the params, by a change of variables, so that methods need not know of them.
+"""Bounds on the params, by a change of variables, so that rules need not know of them.
 
-Each param is a smooth function of a free variable, which turns back at a bound as a sine does at
-its crest. A minimum on the bound is then an ordinary minimum of the free variable, where a logistic
-map would put it at the end of an endless plateau.
+Each param is a smooth function of a free variable, and turns back at a bound as a sine does at its
+crest. A minimum on the bound is then an ordinary minimum of the free variable. A logistic map would
+put it at the end of an endless plateau instead.
 
-A range that holds zero is mapped by a sine that has slope 1 there. Any other is its end nearest
-zero, plus the square of such a sine. Both keep a param's precision and assume no unit for it.
+A range that contains zero is mapped by a sine whose slope is 1 there. Any other range is mapped by
+its end nearest zero, plus the square of such a sine. Both maps keep a param's precision, and
+neither assumes a unit for it.
 """
 
 from collections.abc import Mapping
@@ -14,10 +15,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from nmjax.core.inputs import check_unmasked
 from nmjax.core.space import PyTree, Space
+from nmjax.core.status import Status
+from nmjax.methods.convergence import ConvergenceTest, StoppingState
+from nmjax.methods.numerics import rounding
+from nmjax.methods.protocol import Evaluation, Reply
+from nmjax.methods.wrappers.descent import Decision, Point
 
 
 class Bounds(NamedTuple):
@@ -31,20 +36,41 @@ class Bounds(NamedTuple):
         return self._map(_bounded, free)
 
     def free(self, params: PyTree) -> PyTree:
-        """The inverse. A param could not move from a bound, so it is put just inside."""
+        """The inverse. A param exactly on a bound could never move, so it is put just inside."""
         return self._map(_freed, params)
 
-    def bends(self, free: PyTree, grad: PyTree) -> PyTree:
-        """The curvature that the map adds to a loss, whose gradient in the params is `grad`."""
+    def chain_rule(
+        self,
+        space: Space,
+        weights: jax.Array,
+        residuals: jax.Array,
+        columns: jax.Array,
+        is_gauss_newton: bool,
+    ) -> tuple[jax.Array, jax.Array]:
+        """Turn the columns of a Jacobian in the params into those in the free variables.
 
-        def slopes(free: PyTree) -> jax.Array:
-            (pulled,) = jax.vjp(self.params, free)[1](grad)
-            return optax.tree.sum(pulled)
+        On a bound a column vanishes, and all the curvature there comes from the map. A Gauss-Newton
+        rule would miss it, so it gets one more residual for each param, which is zero but has that
+        curvature (after Coleman and Li, 1996).
+        """
 
-        return jax.grad(slopes)(free)
+        def pulled_back(weights: jax.Array, grad: jax.Array) -> jax.Array:
+            _, pull = jax.vjp(lambda x: space.ravel(self.params(space.unravel(x))), weights)
+            return pull(grad.astype(space.dtype))[0]
 
-    def loosened(self, weights: jax.Array, sizes: jax.Array, space: Space) -> jax.Array:
-        """Flat free variables, brought back to their first period and a little off any bound."""
+        slopes = pulled_back(weights, jnp.ones_like(weights))[:, None]
+        # The column of a param that is fixed by its bounds may be infinite.
+        free_columns = jnp.where(slopes == 0, 0, slopes * columns)
+        if not is_gauss_newton:
+            return residuals, free_columns
+        grad = 2 * (columns @ residuals)
+        curvatures = jax.grad(lambda weights: jnp.sum(pulled_back(weights, grad)))(weights)
+        more = jnp.diag(jnp.sqrt(jnp.maximum(curvatures, 0) / 2))
+        zeros = jnp.zeros_like(residuals, shape=len(weights))
+        return jnp.concatenate([residuals, zeros]), jnp.hstack([free_columns, more])
+
+    def moved_inside(self, weights: jax.Array, sizes: jax.Array, space: Space) -> jax.Array:
+        """Flat free variables, brought back to their first period and slightly off any bound."""
         lower, upper = (space.join([x.astype(space.dtype) for x in side], jnp) for side in self)
         span, margin = _Range.of(lower, upper), _margin(weights)
         x = span.folded(weights)
@@ -53,21 +79,73 @@ class Bounds(NamedTuple):
         x = jnp.where(span.is_squared & (jnp.abs(x) < least), least, x)
         return jnp.where(lower == upper, weights, x)
 
-    def check(self, params: PyTree, name: str) -> None:
-        """Refuse a start that lies outside, unless it is traced."""
-        for (path, leaf), *limits in zip(jax.tree.leaves_with_path(params), *self, strict=True):
-            if any(isinstance(part, jax.core.Tracer) for part in (leaf, *limits)):
-                continue
-            lower, upper = limits
-            leaf = np.asarray(leaf, lower.dtype)
-            # The bounds were rounded inwards, and a start that was given on one was not.
-            if np.any((np.nextafter(leaf, upper) < lower) | (np.nextafter(leaf, lower) > upper)):
-                raise ValueError(f"`{name}{jax.tree_util.keystr(path)}` lies outside `bounds`.")
-
     def _map(self, function: Any, tree: PyTree) -> PyTree:
         leaves, structure = jax.tree.flatten(tree)
         mapped = [function(*map(jnp.asarray, parts)) for parts in zip(leaves, *self, strict=True)]
         return jax.tree.unflatten(structure, mapped)
+
+
+class Coordinates(NamedTuple):
+    """How a rule's flat weights stand for the user's params, with bounds or without."""
+
+    space: Space
+    bounds: Bounds | None = None
+
+    def params(self, weights: Any) -> PyTree:
+        """The params for which these weights stand."""
+        return self.bounded(self.space.unravel(weights))
+
+    def weights(self, params: PyTree) -> jax.Array:
+        """The inverse of `params`."""
+        return self.space.ravel(params if self.bounds is None else self.bounds.free(params))
+
+    def bounded(self, free: PyTree) -> PyTree:
+        """The params, from weights that have been unravelled."""
+        return free if self.bounds is None else self.bounds.params(free)
+
+    def bounded_info(self, info: PyTree) -> PyTree:
+        """A rule's `info`. If it holds points, it has a `map_params` with which to convert them."""
+        has_points = self.bounds is not None and hasattr(info, "map_params")
+        return info.map_params(self.bounded) if has_points else info
+
+    def check_inside(self, name: str, params: PyTree) -> None:
+        """Refuse a start that lies outside the bounds, unless it is traced."""
+        if self.bounds is None:
+            return
+        leaves = jax.tree.leaves_with_path(params)
+        for (path, leaf), lower, upper in zip(leaves, *self.bounds, strict=True):
+            if any(isinstance(part, jax.core.Tracer) for part in (leaf, lower, upper)):
+                continue
+            leaf = np.asarray(leaf, lower.dtype)
+            # The bounds were rounded inwards, but a start that was given on one was not.
+            if np.any((np.nextafter(leaf, upper) < lower) | (np.nextafter(leaf, lower) > upper)):
+                raise ValueError(f"`{name}{jax.tree_util.keystr(path)}` lies outside `bounds`.")
+
+
+class ConfirmedOffBounds(NamedTuple):
+    """A `StoppingTest` that does not trust convergence on a bound.
+
+    The map makes a bound a stationary point even where the loss falls away from it. So a run that
+    converges there is restarted from a nearby point, and stops only if that leads no lower.
+    """
+
+    test: ConvergenceTest
+    bounds: Bounds
+
+    def init(self, weights: jax.Array) -> tuple[StoppingState, jax.Array]:
+        return self.test.init(weights), jnp.full((), jnp.inf, weights.dtype)
+
+    def check(
+        self, state: tuple[Any, jax.Array], evaluation: Evaluation, reply: Reply, best: Point
+    ) -> tuple[tuple[StoppingState, jax.Array], Decision]:
+        inner, value_at_restart = state
+        inner, decision = self.test.check(inner, evaluation, reply, best)
+        nearby = self.bounds.moved_inside(best.weights, inner.least_sizes, evaluation.space)
+        has_converged = decision.reply.status == int(Status.CONVERGED)
+        has_fallen = best.value + rounding(best.value) < value_at_restart
+        restarts = has_converged & has_fallen & jnp.any(nearby != best.weights)
+        state = inner, jnp.where(restarts, best.value, value_at_restart)
+        return state, decision.restarting_if(restarts, nearby)
 
 
 def read_bounds(bounds: Any, space: Space) -> Bounds | None:
@@ -161,7 +239,7 @@ class _Range(NamedTuple):
 
 
 def _margin(array: jax.Array) -> float:
-    """An angle from a bound at which the loss shows its slope, and the param has barely moved."""
+    """An angle from a bound that barely moves the param, yet lets the loss show its slope."""
     return float(jnp.finfo(array.dtype).eps) ** 0.25 / 2
 
 
@@ -173,7 +251,7 @@ def _bounded(free: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
     param = jnp.where(
         span.is_squared, span.origin + jnp.where(lower >= 0, wave, -wave) * wave, wave
     )
-    # Against rounding. `jnp.clip` would halve the gradient on the bound.
+    # Rounding can overshoot. `jnp.clip` would mend that too, but halves the gradient on the bound.
     param = jnp.where(param < lower, lower, jnp.where(param > upper, upper, param))
     return jnp.where(lower == upper, lower, param)
 

@@ -1,210 +1,229 @@
-"""One run, one evaluation at a time: how `minimize` and `run_trials` count and stop."""
+"""The loop of a run, in plain JAX. `minimize` compiles `solve`, and a pool maps `step`."""
 
+import dataclasses
 from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 
-from nmjax.core.status import Status, first_that_holds
+from nmjax.core import memory
+from nmjax.core.space import PyTree
+from nmjax.core.status import Status
 from nmjax.core.trial_args import TrialArgs
-from nmjax.methods import convergence
-from nmjax.methods.numerics import rounding
 from nmjax.methods.protocol import (
     Evaluation,
     Reply,
     Rule,
     State,
+    as_arrays,
     choose,
-    forgets,
-    info_of,
     keep_if,
-    penalty_of,
-    stops_itself,
+    rarely,
     with_dtype,
 )
-from nmjax.solve.early_stopping import validated
+from nmjax.methods.traits import traits_of, with_penalty
+from nmjax.methods.wrappers.descent import DescentState
+from nmjax.solve import history, stopping
 from nmjax.solve.objective import Measurement, full_precision
-from nmjax.solve.recording import recorded
-from nmjax.solve.state import Checkpoint, Draws, Outcome, Run
-from nmjax.solve.task import Task
+from nmjax.solve.result import Result, result_of
+from nmjax.solve.state import Checkpoint, Draws, Outcome, Run, Solver
 
 
-def start_run(task: Task, weights: jax.Array, own: TrialArgs) -> Run:
-    """The state before the start has been evaluated."""
-    rule, method = with_dtype(task.rule, weights.dtype), _start_method(task, weights)
-    watch = None if task.gtol is None or stops_itself(rule) else convergence.start_watch(weights)
-    no, zero = jnp.bool_(False), jnp.int32(0)
-    draws = None if task.draw is None else Draws(jnp.uint32(0), no, no)
-    unknown = jax.tree.map(
-        lambda part: jnp.full((), jnp.inf, part.dtype),
-        task.objective.program.output._replace(parts={}),
+def solve(solver: Solver, params: PyTree) -> Result:
+    """Run from one start until the run stops."""
+    run = start(solver, solver.objective.coordinates.weights(params), ())
+    run = jax.lax.while_loop(lambda run: run.outcome.is_running, lambda r: _advance(solver, r), run)
+    return result_of(solver, run.outcome, ())
+
+
+def step(solver: Solver, run: Run, measurement: Measurement) -> Run:
+    """Take in what was measured at `run.request`, and find the next point to request."""
+    rule, before = with_dtype(solver.rule, run.request.dtype), run.outcome
+
+    # Tell the rule, which judges this point and chooses the next.
+    evaluation = _evaluation(solver, run, measurement)
+    with full_precision():
+        rule_state, reply = as_arrays(rule.step(run.rule_state, evaluation))
+    chex.assert_trees_all_equal_shapes_and_dtypes(rule_state, run.rule_state)
+    reply = reply._replace(is_iterate=run.is_first | reply.is_iterate)
+    outcome = _counted(run, reply, measurement, rule, rule_state)
+
+    # Keep the best iterate.
+    evaluation = with_penalty(rule, evaluation)
+    is_candidate = reply.is_iterate & ~jnp.isnan(evaluation.value)
+    has_met_goal = is_candidate & stopping.meets_goal(solver.limits, measurement)
+    is_lower = is_candidate & ~_is_worse(rule, evaluation, measurement, before)
+    is_best = run.is_first | has_met_goal | is_lower
+    value, _, _, validation = measurement
+    best = outcome._replace(weights=run.request, value=value, validation=validation)
+    outcome = keep_if(is_best, best, outcome)
+
+    # Decide whether to stop.
+    status = stopping.status_after(
+        solver, evaluation, reply, has_met_goal, is_best, outcome.num_evals
     )
+    outcome, checkpoint = stopping.stop_early(
+        solver.limits, run, measurement, outcome._replace(status=status), is_candidate
+    )
+
+    # Record the evaluation, and move on.
+    recorder = _recorded(solver, run, measurement, reply.is_iterate)
+    draws = run.draws and Draws(run.draws.number, reply.restart, jnp.bool_(False))
+    cost = reply.cost.astype(jnp.int32)
+    after = Run(
+        reply.weights, cost, rule_state, outcome, run.trial_args, draws, checkpoint, recorder
+    )
+    return _if_active(rule, run, after)
+
+
+def start(solver: Solver, weights: jax.Array, trial_args: TrialArgs) -> Run:
+    """The state before the start has been evaluated."""
+    objective, limits = solver.objective, solver.limits
+    rule, no, zero = with_dtype(solver.rule, weights.dtype), jnp.bool_(False), jnp.int32(0)
+    rule_state = as_arrays(rule.init(weights, objective.space))
+    value, validation = jnp.full((), jnp.inf, objective.value_dtype), None
+    checkpoint = None
+    if objective.validation_dtype is not None:
+        validation = jnp.full((), jnp.inf, objective.validation_dtype)
+        checkpoint = Checkpoint(weights, value, validation, zero)
+    counted = {"grad", *rule.needs} - {"residuals"}
     outcome = Outcome(
         weights=weights,
-        value=unknown.value,
+        value=value,
+        validation=validation,
         status=jnp.int32(Status.RUNNING),
         num_evals=zero,
-        num_grads=zero,
-        num_jacobians=zero if "jacobian" in rule.needs else None,
-        num_hessians=zero if "hessian" in rule.needs else None,
         num_steps=zero,
-        info=info_of(rule, method),
-        start_value=unknown.value if task.goal is None or task.patience is not None else None,
-        sensitivity=None if task.goal is not None else jnp.zeros((), weights.dtype),
-        validation=unknown.validation,
+        num_derivatives={f"num_{kind}s": zero for kind in counted},
+        info=traits_of(rule).info(rule_state),
+        start_value=value if limits.goal is None or validation is not None else None,
+        sensitivity=jnp.zeros((), weights.dtype) if limits.goal is None else None,
     )
-    checkpoint = None
-    if unknown.validation is not None:
-        checkpoint = Checkpoint(weights, unknown.value, unknown.validation, zero)
-    converged_at = None if watch is None or task.bounds is None else unknown.value
-    run = Run(
-        weights, jnp.int32(1), method, watch, draws, outcome, own, converged_at, checkpoint, None
-    )
-    return run._replace(recorder=recorded(task, run, unknown, no))
+    draws = None if solver.draw is None else Draws(jnp.uint32(0), no, no)
+    run = Run(weights, jnp.int32(1), rule_state, outcome, trial_args, draws, checkpoint, None)
+    nothing = Measurement(value, {}, None, validation)
+    return run._replace(recorder=_recorded(solver, run, nothing, no))
 
 
-def _start_method(task: Task, weights: jax.Array) -> State:
-    rule = with_dtype(task.rule, weights.dtype)
-    return jax.tree.map(jnp.asarray, rule.init(weights, task.objective.space))
+def supply_start(solver: Solver, run: Run, weights: jax.Array) -> Run:
+    """Give a new start to a run that is waiting for one.
 
-
-def advance_run(task: Task, run: Run, found: Measurement) -> Run:
-    """Tell the method what was found at its request. A stopped run's outcome stays fixed."""
-    rule, before = with_dtype(task.rule, run.request.dtype), run.outcome
-    meets_goal, seen = _read(task, run, found)
-    with full_precision():
-        method, reply = jax.tree.map(jnp.asarray, rule.step(run.method, seen))
-    chex.assert_trees_all_equal_shapes_and_dtypes(method, run.method)
-
-    seen, score, best_score = _scored(rule, seen, found.value, before)
-    is_start, watch = before.num_evals == 0, run.watch
-    reply = reply._replace(is_iterate=is_start | reply.is_iterate)
-    if watch is not None:
-        method = keep_if(~watch.is_probing, method, run.method)
-        watch, reply, has_strayed = convergence.observe(watch, seen, reply)
-
-    is_iterate, is_finite = jnp.asarray(reply.is_iterate), ~jnp.isnan(seen.value)
-    is_best = is_start | (is_iterate & is_finite & (~(score > best_score) | meets_goal))
-    best_weights, best_value, validation = choose(
-        is_best,
-        (seen.weights, found.value, found.validation),
-        (before.weights, before.value, before.validation),
-    )
-    is_level, converged_at = is_best & (jnp.sum(jnp.abs(seen.grad)) == 0), run.converged_at
-    if watch is not None:
-        # A nonmonotone run can leave its best point for good and settle higher up. The best point
-        # is what we return, so start the method afresh there, and let it finish.
-        starts_afresh, point = has_strayed, best_weights
-        if converged_at is not None:
-            seems_done = is_level | (reply.status == int(Status.CONVERGED))
-            is_in_doubt, point = _doubted(task, run, best_weights, best_value, seems_done)
-            converged_at = jnp.where(is_in_doubt, best_value, converged_at)
-            starts_afresh, is_level = has_strayed | is_in_doubt, is_level & ~is_in_doubt
-        method = keep_if(~starts_afresh, method, _start_method(task, point))
-        counts = {k: getattr(reply, k) for k in ("num_grads", "num_jacobians", "num_hessians")}
-        reply = choose(starts_afresh, Reply(point, **counts), reply)
-
-    num_evals, cost = before.num_evals + run.cost, reply.cost.astype(jnp.int32)
-    is_local = not stops_itself(rule)
-    after = Outcome(
-        weights=best_weights,
-        value=best_value,
-        status=first_that_holds(
-            (is_iterate & ~is_finite & is_local, Status.NON_FINITE),
-            (is_iterate & is_finite & meets_goal, Status.GOAL_MET),
-            (is_level & is_local, Status.CONVERGED),
-            (reply.status != int(Status.RUNNING), reply.status),
-            (cost > task.max_evals - num_evals, Status.MAX_EVALS),
-        ),
-        num_evals=num_evals,
-        num_grads=_counted(before.num_grads, reply.num_grads),
-        num_jacobians=_counted(before.num_jacobians, reply.num_jacobians),
-        num_hessians=_counted(before.num_hessians, reply.num_hessians),
-        num_steps=before.num_steps + (is_iterate & ~run.is_at_a_start).astype(jnp.int32),
-        info=info_of(rule, method),
-        start_value=None
-        if before.start_value is None
-        else jnp.where(is_start, found.value, before.start_value),
-        sensitivity=before.sensitivity
-        if watch is None or before.sensitivity is None
-        else watch.last.curvature.overall * seen.unit,
-        validation=validation,
-    )
-    after, checkpoint = validated(task, run, found, after, is_iterate & is_finite)
-    is_waiting = jnp.bool_(False) if run.draws is None else run.draws.is_waiting
-    outcome, checkpoint, recorder = choose(
-        before.is_running & ~is_waiting,
-        (after, checkpoint, recorded(task, run, found, is_iterate)),
-        (before, run.checkpoint, run.recorder),
-    )
-    # A lane goes on evaluating until it is refilled, so hold it at a point known to be safe.
-    request = jnp.where(outcome.is_running & ~is_waiting, reply.weights, outcome.weights)
-    # A run that waits for a start stands still. These parts of it already do.
-    held = run._replace(request=request, outcome=outcome, checkpoint=checkpoint, recorder=recorder)
-    moved = held._replace(cost=cost, method=method, watch=watch, converged_at=converged_at)
-    if run.draws is None:
-        return moved
-    draws = run.draws._replace(is_waiting=reply.restart, is_next=jnp.bool_(False))
-    held = held._replace(method=method if forgets(rule) else run.method)
-    return keep_if(~is_waiting, moved._replace(draws=draws), held)
-
-
-def supply_start(task: Task, run: Run, weights: jax.Array) -> Run:
-    """Give a newly drawn start to a run that waits for one.
-
-    Drawing costs more than a small loss does, so the drivers choose when to do it.
+    This is apart from `step` because drawing a start costs more than a small loss does. A pool
+    can then draw for many trials at once, and only now and then.
     """
     assert run.draws is not None
-    method = run.method
-    if restarted := getattr(with_dtype(task.rule, weights.dtype), "restarted", None):
-        method = restarted(method, weights, task.objective.space)
-    draws = Draws(run.draws.number + 1, is_waiting=jnp.bool_(False), is_next=jnp.bool_(True))
-    return run._replace(request=weights, method=method, draws=draws)
-
-
-def _counted(total: jax.Array | None, more: jax.Array) -> Any:
-    return None if total is None else total + more.astype(jnp.int32)
-
-
-def _read(task: Task, run: Run, found: Measurement) -> tuple[Any, Evaluation]:
-    """Whether the goal is met, and all that the method is told."""
-    seen, dtype = task.objective.read(run.request, run.own, found), run.request.dtype
-    measure = found.value if found.measure is None else found.measure
-    meets_goal = False if task.goal is None else measure <= jnp.asarray(task.goal, measure.dtype)
-    if task.goal is not None and found.measure is None:
-        seen = seen._replace(goal=jnp.asarray(task.goal, dtype) / seen.unit)
-    return meets_goal, seen._replace(
-        has_goal=task.goal is not None,
-        gtol=None if task.gtol is None else jnp.asarray(task.gtol, dtype),
-        can_restart=task.draw is not None,
+    restarted = traits_of(with_dtype(solver.rule, weights.dtype)).restarted
+    return run._replace(
+        request=weights,
+        rule_state=restarted(run.rule_state, weights, solver.objective.space),
+        draws=Draws(run.draws.number + 1, jnp.bool_(False), is_requested=jnp.bool_(True)),
     )
 
 
-def _doubted(
-    task: Task, run: Run, weights: jax.Array, value: jax.Array, seems_done: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Whether a run that seems to have converged must go on, and from where.
+def solve_with_history(solver: Solver, max_evals: int, params: PyTree) -> Result:
+    """`solve` as a scan, since under `vmap` a while loop would copy the history at every turn."""
 
-    A bound is a stationary point even where the loss falls away from it. So near one, a run has
-    converged only once it gets no lower from a little way off.
-    """
-    assert task.bounds is not None
-    assert run.watch is not None
-    assert run.converged_at is not None
-    loosened = task.bounds.loosened(weights, run.watch.least_sizes, task.objective.space)
-    has_fallen = value + rounding(value) < run.converged_at
-    is_in_doubt = seems_done & has_fallen & jnp.any(loosened != weights)
-    return is_in_doubt, jnp.where(is_in_doubt, loosened, weights)
+    def turn(run: Run, _: None) -> tuple[Run, Any]:
+        run = rarely(run.outcome.is_running, lambda: _advance(solver, run), run)
+        assert run.recorder is not None
+        return run, (run.outcome.num_evals, run.recorder.entry)
+
+    run = start(solver, solver.objective.coordinates.weights(params), ())
+    assert run.recorder is not None
+    history.check_fits(run.recorder.entry, 1, max_evals, memory.device_memory())
+    run, (num_evals, entries) = jax.lax.scan(turn, run, length=max_evals)
+    result = result_of(solver, run.outcome, ())
+    return dataclasses.replace(result, history=history.by_evaluation(num_evals, entries))
 
 
-def _scored(
-    rule: Rule, seen: Evaluation, value: jax.Array, best: Outcome
-) -> tuple[Evaluation, jax.Array, jax.Array]:
-    """The evaluation, its loss and the best loss so far, each with the rule's penalty added."""
-    penalty = penalty_of(rule)
-    if penalty is None:
-        return seen, value, best.value
-    here, slope = jax.value_and_grad(penalty)(seen.weights)
-    seen = seen._replace(value=seen.value + here, grad=seen.grad + slope)
-    return seen, seen.value, best.value.astype(here.dtype) / seen.unit + penalty(best.weights)
+def _advance(solver: Solver, run: Run) -> Run:
+    """One turn of a lone run: measure, step, and draw a new start if the rule asks for one."""
+    run = step(solver, run, solver.objective.measure(run.request, ()))
+    draw, draws = solver.draw, run.draws
+    if draw is None or draws is None:
+        return run
+    trial = jnp.uint32(0)
+    return rarely(
+        draws.is_waiting, lambda: supply_start(solver, run, draw(trial, draws.number)), run
+    )
+
+
+def _evaluation(solver: Solver, run: Run, measurement: Measurement) -> Evaluation:
+    """The measurement as the rule sees it, with what the rule may know of the run's limits."""
+    evaluation = solver.objective.evaluation(run.request, run.trial_args, measurement)
+    goal, gtol, dtype = solver.limits.goal, solver.limits.gtol, run.request.dtype
+    has_goal_on_loss = goal is not None and measurement.goal_value is None
+    return evaluation._replace(
+        goal=jnp.asarray(goal, dtype) / evaluation.unit if has_goal_on_loss else None,
+        has_goal=goal is not None,
+        gtol=None if gtol is None else jnp.asarray(gtol, dtype),
+        can_restart=solver.draw is not None,
+    )
+
+
+def _counted(
+    run: Run, reply: Reply, measurement: Measurement, rule: Rule, rule_state: State
+) -> Outcome:
+    """The outcome with its counts, and all else that does not depend on the best point, updated."""
+    outcome = run.outcome
+    if outcome.start_value is not None:
+        start_value = jnp.where(run.is_first, measurement.value, outcome.start_value)
+        outcome = outcome._replace(start_value=start_value)
+    if outcome.sensitivity is not None and isinstance(rule_state, DescentState):
+        outcome = outcome._replace(sensitivity=rule_state.sensitivity)
+    return outcome._replace(
+        num_evals=outcome.num_evals + run.cost,
+        num_steps=outcome.num_steps + (reply.is_iterate & ~run.is_at_a_start).astype(jnp.int32),
+        num_derivatives={
+            name: total + getattr(reply, name).astype(jnp.int32)
+            for name, total in outcome.num_derivatives.items()
+        },
+        info=traits_of(rule).info(rule_state),
+    )
+
+
+def _is_worse(
+    rule: Rule, evaluation: Evaluation, measurement: Measurement, best: Outcome
+) -> jax.Array:
+    """Whether a point's loss is above the best, counting any penalty that the rule adds to it."""
+    if (penalty := traits_of(rule).added_to_loss) is None:
+        return measurement.value > best.value
+    best_value = best.value.astype(evaluation.value.dtype) / evaluation.unit
+    return evaluation.value > best_value + penalty(best.weights)
+
+
+def _recorded(
+    solver: Solver, run: Run, measurement: Measurement, is_iterate: Any
+) -> history.Recorder | None:
+    if solver.history is None:
+        return None
+    gauges = traits_of(solver.rule).gauges(run.rule_state)
+    params = solver.objective.coordinates.params(run.request)
+    return history.record(
+        run.recorder,
+        solver.objective,
+        params,
+        measurement,
+        gauges,
+        is_iterate=is_iterate,
+        is_start=run.is_at_a_start,
+        with_params=solver.history == "params",
+    )
+
+
+def _if_active(rule: Rule, before: Run, after: Run) -> Run:
+    """Undo the step of a run that had ended or was waiting, since a pool steps every lane."""
+    outcome, checkpoint, recorder = choose(
+        before.is_active,
+        (after.outcome, after.checkpoint, after.recorder),
+        (before.outcome, before.checkpoint, before.recorder),
+    )
+    # Such a run is still evaluated, so it must request a point that is known to be safe.
+    request = jnp.where(before.is_active & outcome.is_running, after.request, outcome.weights)
+    run = after._replace(request=request, outcome=outcome, checkpoint=checkpoint, recorder=recorder)
+    if before.draws is None:  # A run that has ended never needs the rest of its state again.
+        return run
+    rule_state = after.rule_state if traits_of(rule).forgets else before.rule_state
+    paused = run._replace(cost=before.cost, rule_state=rule_state, draws=before.draws)
+    return keep_if(~before.draws.is_waiting, run, paused)

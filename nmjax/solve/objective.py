@@ -1,4 +1,4 @@
-"""A user's loss as a function of flat weights, with the derivatives that a method needs."""
+"""A user's loss as a function of flat weights, with the derivatives that a rule needs."""
 
 import functools
 from collections.abc import Callable
@@ -10,72 +10,90 @@ import jax.numpy as jnp
 import numpy as np
 
 from nmjax.compiler import derivatives
-from nmjax.compiler.jaxprs import equations
-from nmjax.compiler.staging import Program, is_sealed, parametric, stage
+from nmjax.compiler.staging import Program
 from nmjax.core import checks
 from nmjax.core.space import PyTree, Space
-from nmjax.core.trial_args import Slot, TrialArgs, filled
+from nmjax.core.trial_args import TrialArgs, filled
 from nmjax.methods.protocol import Evaluation, ResidualSpace, nan_unless_finite
-from nmjax.solve.model import Model, unit_of
+from nmjax.solve.bounds import Coordinates
+from nmjax.solve.loss import loss_traits
+
+
+class Model(NamedTuple):
+    """What to compute at each point. Each function takes `(params, *args)`."""
+
+    loss: Any
+    coordinates: Coordinates
+    needs: tuple[str, ...] = ("grad",)
+    args: tuple[Any, ...] = ()
+    """With a `Slot` in place of each of a trial's own arguments."""
+    has_aux: bool = False
+    goal_on: Callable[..., jax.Array] | None = None
+    validation: Callable[..., jax.Array] | None = None
+    unit: float = 1
+    is_gauss_newton: bool = False
+    """Whether the rule takes its curvature from the Jacobian. See `Bounds.chain_rule`."""
 
 
 class Measurement(NamedTuple):
-    """What one evaluation gives."""
+    """All that is computed at one point."""
 
     value: jax.Array
-    """In the user's units."""
-    parts: dict[str, jax.Array]
-    """Those of an `Evaluation`, by name."""
-    measure: jax.Array | None
+    """The loss, in the user's units."""
+    for_rule: dict[str, jax.Array]
+    """The fields of an `Evaluation`, by name."""
+    goal_value: jax.Array | None
     """What the goal is on, if that is not the loss."""
     validation: jax.Array | None
 
 
-@parametric
-class SumOfSquares:
-    """A loss given by its residuals, `residuals(params, *args)`, for the methods that need them.
-
-    Example:
-        >>> import jax.numpy as jnp, nmjax
-        >>> loss = nmjax.SumOfSquares(lambda w, target: w - target)
-        >>> print(loss(jnp.zeros(2), jnp.array([3.0, 4.0])))
-        25.0
-    """
-
-    residuals: Callable[..., jax.Array]
-
-    def __call__(self, params: PyTree, *args: Any) -> jax.Array:
-        return jnp.sum(jnp.square(self.residuals(params, *args)))
-
-
 class Objective(NamedTuple):
-    """The traced loss of one trial."""
+    """A model, ready for the loop."""
 
-    program: Program
-    """From flat weights and the trial's own arguments to a `Measurement`."""
-    space: Space
+    measure: Callable[[jax.Array, TrialArgs], Measurement]
+    coordinates: Coordinates
     unit: float
+    value_dtype: np.dtype
+    validation_dtype: np.dtype | None
 
-    def read(self, weights: jax.Array, own: TrialArgs, found: Measurement) -> Evaluation:
-        """What the method is told."""
-        parts: dict[str, Any] = dict(found.parts)
-        told = nan_unless_finite(parts.pop("value"), *parts.values())
-        unit, value_fn = jnp.asarray(self.unit, told.dtype), functools.partial(self._value, own)
-        return Evaluation(weights, told, space=self.space, value_fn=value_fn, unit=unit, **parts)
+    @classmethod
+    def of(cls, model: Model, traced: Program | None = None) -> "Objective":
+        """`traced` is `measure` of this model, if that has been staged. Otherwise it runs as is."""
+        plain, coordinates = functools.partial(measure, model), model.coordinates
+        shapes = traced.output if traced else jax.eval_shape(plain, coordinates.space.weights, ())
+        if (residuals := shapes.for_rule.get("residuals")) is not None:
+            space = ResidualSpace(**vars(coordinates.space), num_residuals=residuals.size)
+            coordinates = coordinates._replace(space=space)
+        validation_dtype = None if shapes.validation is None else shapes.validation.dtype
+        return cls(traced or plain, coordinates, model.unit, shapes.value.dtype, validation_dtype)
 
-    def _value(self, own: TrialArgs, params: PyTree) -> jax.Array:
-        """The loss as the method sees it, differentiable by way of the program's own gradient."""
+    @property
+    def space(self) -> Space:
+        return self.coordinates.space
+
+    def evaluation(
+        self, weights: jax.Array, trial_args: TrialArgs, measurement: Measurement
+    ) -> Evaluation:
+        """What a rule is told of a measurement."""
+        parts: dict[str, Any] = dict(measurement.for_rule)
+        value = nan_unless_finite(parts.pop("value"), *parts.values())
+        value_fn = functools.partial(self._value, trial_args)
+        unit = jnp.asarray(self.unit, value.dtype)
+        return Evaluation(weights, value, space=self.space, value_fn=value_fn, unit=unit, **parts)
+
+    def _value(self, trial_args: TrialArgs, params: PyTree) -> jax.Array:
+        """The loss as a rule sees it. Its derivative is the gradient that `measure` computes."""
 
         @jax.custom_jvp
-        def value(weights: jax.Array, own: TrialArgs) -> jax.Array:
-            return self.program(weights, own).parts["value"]
+        def value(weights: jax.Array, trial_args: TrialArgs) -> jax.Array:
+            return self.measure(weights, trial_args).for_rule["value"]
 
         @value.defjvp
         def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
-            parts = self.program(*primals).parts
+            parts = self.measure(*primals).for_rule
             return parts["value"], jnp.sum(parts["grad"] * tangents[0])
 
-        return value(self.space.ravel(params), own)
+        return value(self.space.ravel(params), trial_args)
 
 
 def full_precision() -> AbstractContextManager[Any]:
@@ -86,92 +104,69 @@ def full_precision() -> AbstractContextManager[Any]:
     return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
 
 
-def make_objective(model: Model, own: TrialArgs, space: Space, needs: tuple[str, ...]) -> Objective:
-    """Trace the loss once, with its gradient and whatever else `needs` names."""
-    loss = model.loss
-    for need in needs:
-        checks.choice("needs", need, dict.fromkeys(["grad", "hessian", "residuals", "jacobian"]))
-    if {"residuals", "jacobian"} & set(needs) and getattr(loss, "residuals", None) is None:
-        raise TypeError(
-            "This method needs residuals. Give `loss` as `nmjax.SumOfSquares(residuals)`, "
-            "or use an MLP with a squared loss."
-        )
-    with full_precision():
-        if model.goal_on is None and model.validation is None and set(needs) <= {"grad", "hessian"}:
-            model = _traced_if_quicker(model, own, space)
-        program = stage(_evaluate, (model, space, needs), space.weights, own)
-    if (residuals := program.output.parts.get("residuals")) is not None:
-        space = ResidualSpace(**vars(space), num_residuals=residuals.size)
-    return Objective(program, space, unit_of(loss))
-
-
-@parametric
-class _TracedLoss:
-    program: Program
-    nmjax_unit: Any
-
-    def __call__(self, params: PyTree, *own: Any) -> jax.Array:
-        return self.program(own, params)
-
-
-def _traced_if_quicker(model: Model, own: TrialArgs, space: Space) -> Model:
-    """A user's loss is traced at every call, but its derivatives need not be.
-
-    They are then remembered by the trace, unless it has rules of its own, which may read globals.
-    """
-    if is_sealed(model):
-        return model
-    program = stage(_scalar_loss, (model,), own, space.params)
-    jaxpr = program.code.jaxpr
-    if jaxpr.is_high or any(eqn.primitive.name.startswith("custom_") for eqn in equations(jaxpr)):
-        return model
-    return Model(_TracedLoss(program, unit_of(model.loss)), (Slot(),) * len(own))
-
-
-def _scalar_loss(model: Model, own: TrialArgs, params: PyTree) -> jax.Array:
-    return checks.scalar_loss("loss", model.loss(params, *filled(model.args, own)))
-
-
-def _evaluate(
-    model: Model, space: Space, needs: tuple[str, ...], weights: jax.Array, own: TrialArgs
-) -> Measurement:
-    loss, args = model.loss, filled(model.args, own)
-    unit, scalar_loss = unit_of(loss), functools.partial(_scalar_loss, model, own)
+def measure(model: Model, weights: jax.Array, trial_args: TrialArgs) -> Measurement:
+    """Compute everything in one function, so that XLA shares the forward pass."""
+    space, args = model.coordinates.space, filled(model.args, trial_args)
 
     def gradient(weights: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        # By leaf and then joined: differentiating through slices of the vector makes slow kernels.
-        value, by_leaf = derivatives.value_and_grad(scalar_loss, space.unravel(weights), 1 / unit)
+        # Differentiating by leaf and then joining is faster than differentiating through slices.
+        value, by_leaf = derivatives.value_and_grad(
+            lambda free: scalar_loss(model, free, *trial_args),
+            space.unravel(weights),
+            scale=1 / model.unit,
+        )
         grad = space.ravel(by_leaf)
         return grad, (value, grad)
 
     parts: dict[str, jax.Array] = {}
-    if "jacobian" in needs:
-        value, parts = _linearized(loss, args, space, weights)
-    elif "residuals" in needs:
-        parts["residuals"] = _flat_residuals(loss, args, space, weights) / unit**0.5
-    if "hessian" in needs:
+    if "jacobian" in model.needs:
+        value, parts = _linearized(model, args, weights)
+    elif "residuals" in model.needs:
+        residuals = _flat_residuals(model.loss, model.coordinates.params(weights), args)
+        parts["residuals"] = residuals / model.unit**0.5
+    if "hessian" in model.needs:
         parts["hessian"], (value, parts["grad"]) = derivatives.hessian(gradient, weights)
     elif "grad" not in parts:
         _, (value, parts["grad"]) = gradient(weights)
-    parts["value"] = value / unit
+    parts["value"] = value / model.unit
 
-    def measured(name: str) -> jax.Array | None:
-        """In one program with the loss, so that XLA shares the forward pass."""
-        if getattr(model, name) is None:
+    def scalar(name: str, function: Any) -> jax.Array | None:
+        if function is None:
             return None
-        measure = getattr(model, name)(space.unravel(weights), *args)
-        if isinstance(measure, jax.Array) and jnp.issubdtype(measure.dtype, jnp.integer):
-            measure = measure.astype(value.dtype)  # a count
-        return checks.scalar_loss(name, measure)
+        number = function(model.coordinates.params(weights), *args)
+        if isinstance(number, jax.Array) and jnp.issubdtype(number.dtype, jnp.integer):
+            number = number.astype(value.dtype)  # such as a count of errors
+        return checks.scalar_loss(name, number)
 
-    parts = {name: part.astype(space.dtype) for name, part in parts.items()}
-    return Measurement(value, parts, measured("goal_on"), measured("validation"))
+    return Measurement(
+        value,
+        {name: part.astype(space.dtype) for name, part in parts.items()},
+        scalar("goal_on", model.goal_on),
+        scalar("validation", model.validation),
+    )
 
 
-def _flat_residuals(
-    loss: Any, args: tuple[Any, ...], space: Space, weights: jax.Array
-) -> jax.Array:
-    residuals = loss.residuals(space.unravel(weights), *args)
+def scalar_loss(model: Model, free: PyTree, *trial_args: Any) -> jax.Array:
+    """The loss of the free variables, which are the params unless there are bounds."""
+    value, _ = value_and_aux(model, model.coordinates.bounded(free), trial_args)
+    return checks.scalar_loss("loss", value)
+
+
+def value_and_aux(model: Model, params: PyTree, trial_args: TrialArgs) -> tuple[Any, PyTree]:
+    """Call the user's loss."""
+    output = model.loss(params, *filled(model.args, trial_args))
+    if model.has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
+        raise TypeError("With `has_aux`, `loss` must return a pair, `(value, aux)`.")
+    return tuple(output) if model.has_aux else (output, None)
+
+
+def _flat_residuals(loss: Any, params: PyTree, args: tuple[Any, ...]) -> jax.Array:
+    if (function := loss_traits(loss).residuals) is None:
+        raise TypeError(
+            "This method needs residuals. Give `loss` as `nmjax.SumOfSquares(residuals)`, "
+            "or use an MLP with a squared loss."
+        )
+    residuals = function(params, *args)
     if not isinstance(residuals, jax.Array | np.ndarray | np.generic | float):
         raise TypeError(
             f"`residuals` must return one array, not a {type(residuals).__name__}. "
@@ -186,20 +181,25 @@ def _flat_residuals(
 
 
 def _linearized(
-    loss: Any, args: tuple[Any, ...], space: Space, weights: jax.Array
+    model: Model, args: tuple[Any, ...], weights: jax.Array
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     """The loss, with its residuals, their Jacobian and its gradient, all from one pass."""
-    flat = functools.partial(_flat_residuals, loss, args, space)
-    residuals, push = jax.linearize(flat, weights)
-    derivatives.check_fits_in_memory(len(residuals), weights)
-    if hasattr(loss, "nmjax_jacobian"):  # an MLP knows that its patterns are independent
-        by_leaf = loss.nmjax_jacobian(space.unravel(weights), *args)
-        columns = jax.vmap(space.ravel, -1, -1)(by_leaf)
-    else:
-        columns = derivatives.jacobian_columns(push, weights, residuals)
-    value = jnp.sum(jnp.square(residuals))
-    residuals, columns = (
-        (part / unit_of(loss) ** 0.5).astype(space.dtype) for part in (residuals, columns)
+    space, bounds = model.coordinates
+    point = weights if bounds is None else space.ravel(model.coordinates.params(weights))
+    residuals, push = jax.linearize(
+        lambda point: _flat_residuals(model.loss, space.unravel(point), args), point
     )
-    grad = 2 * (columns @ residuals)
-    return value, {"residuals": residuals, "jacobian": columns.T, "grad": grad}
+    derivatives.check_fits_in_memory(len(residuals), weights)
+    if (jacobian := loss_traits(model.loss).jacobian) is not None:
+        columns = jax.vmap(space.ravel, -1, -1)(jacobian(space.unravel(point), *args))
+    else:
+        columns = derivatives.jacobian_columns(push, point, residuals)
+    value = jnp.sum(jnp.square(residuals))
+    if bounds is not None:
+        residuals, columns = bounds.chain_rule(
+            space, weights, residuals, columns, model.is_gauss_newton
+        )
+    residuals, columns = (
+        (part / model.unit**0.5).astype(space.dtype) for part in (residuals, columns)
+    )
+    return value, {"residuals": residuals, "jacobian": columns.T, "grad": 2 * (columns @ residuals)}

@@ -10,8 +10,7 @@ from nmjax.core.space import PyTree
 from nmjax.core.status import Status, StatusArray
 from nmjax.core.trial_args import TrialArgs
 from nmjax.solve.history import History
-from nmjax.solve.state import Outcome
-from nmjax.solve.task import Task
+from nmjax.solve.state import Outcome, Solver
 
 
 @jax.tree_util.register_dataclass
@@ -31,8 +30,8 @@ class Result:
         info: whatever else the method reports, or None.
         num_jacobians: the points whose Jacobian the method needed; 0 for most methods.
         start_value: the loss at the start, if there is no goal or there is a `validation`.
-        sensitivity: with no goal, about how far the loss would rise if each param changed by its
-            own size, read off the last steps; 0 if they did not show it.
+        sensitivity: with no goal, an estimate of how far the loss would rise if each param changed
+            by its own size. It is 0 if the last steps did not show that.
         validation: the validation loss at `params`, or None.
         aux: with `has_aux`, what the loss returns beside its value at `params`.
         history: with `history=True`, a `History` of every evaluation.
@@ -72,29 +71,23 @@ class Result:
         return f"{type(self).__name__}({fields}, params=...)"
 
 
-def result_of(task: Task, outcome: Outcome, own: TrialArgs) -> Result:
-    """Present one run's outcome. With no bounds and no `aux`, it may be many runs', in NumPy."""
-    params, info, status = task.params_at(outcome.weights), outcome.info, outcome.status
-    if task.bounds is not None and hasattr(info, "map_params"):
-        info = info.map_params(task.bounds.params)
+def result_of(solver: Solver, outcome: Outcome, trial_args: TrialArgs) -> Result:
+    """One run's result. With no bounds and no `aux`, it also works on NumPy rows of many runs."""
+    coordinates, status = solver.objective.coordinates, outcome.status
+    params = coordinates.params(outcome.weights)
     has_finished = (status == int(Status.CONVERGED)) | (status == int(Status.STOPPED_EARLY))
-    jacobians, hessians = (
-        0 * outcome.num_evals if count is None else count
-        for count in (outcome.num_jacobians, outcome.num_hessians)
-    )
+    unused = dict.fromkeys(("num_jacobians", "num_hessians"), 0 * outcome.num_evals)
     return Result(
         params=params,
         value=outcome.value,
-        success=has_finished if task.goal is None else status == int(Status.GOAL_MET),
+        success=has_finished if solver.limits.goal is None else status == int(Status.GOAL_MET),
         status_code=status,
         num_evals=outcome.num_evals,
-        num_grads=outcome.num_grads,
         num_steps=outcome.num_steps,
-        info=info,
-        num_jacobians=jacobians,
+        info=coordinates.bounded_info(outcome.info),
         start_value=outcome.start_value,
         sensitivity=outcome.sensitivity,
         validation=outcome.validation,
-        aux=None if task.aux is None else task.aux(params, own),
-        num_hessians=hessians,
+        aux=None if solver.aux is None else solver.aux(params, trial_args)[1],
+        **unused | outcome.num_derivatives,  # type: ignore[arg-type]
     )

@@ -1,34 +1,55 @@
-"""All that a run holds between one evaluation and the next."""
+"""What stays fixed during a run, and what a run carries from one evaluation to the next."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 
 from nmjax.core.space import PyTree
 from nmjax.core.status import Status
 from nmjax.core.trial_args import TrialArgs
-from nmjax.methods import convergence
-from nmjax.methods.protocol import State
-from nmjax.solve.history import History
+from nmjax.methods.protocol import Rule, State
+from nmjax.solve.history import Recorder
+from nmjax.solve.objective import Objective
+
+
+class Limits(NamedTuple):
+    """When to stop, as in a `Problem`. A limit that is None is left out of the compiled code."""
+
+    max_evals: Any = 1000
+    goal: Any = None
+    gtol: Any = None
+    patience: Any = None
+
+
+class Solver(NamedTuple):
+    """An objective and a rule: everything that is the same for every start."""
+
+    objective: Objective
+    rule: Rule
+    limits: Limits
+    draw: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+    """`draw(trial, number)` gives a new start. None unless the rule draws starts, and can."""
+    aux: Callable[[PyTree, TrialArgs], tuple[Any, PyTree]] | None = None
+    """The loss and its `aux`, at the final params."""
+    history: str | None = None
+    """What to record: "values" or "params"."""
 
 
 class Outcome(NamedTuple):
-    """What a run has to show so far."""
+    """A run's result so far, in flat weights. The fields are those of a `Result`."""
 
     weights: jax.Array
     value: jax.Array
+    validation: jax.Array | None
     status: jax.Array
     num_evals: jax.Array
-    num_grads: jax.Array
-    num_jacobians: jax.Array | None
-    """None, which costs nothing, unless the rule needs them."""
-    num_hessians: jax.Array | None
     num_steps: jax.Array
+    num_derivatives: dict[str, jax.Array]
+    """The count of gradients, and of Jacobians and Hessians if the rule needs them."""
     info: PyTree
     start_value: jax.Array | None
-    """None, likewise, if a goal alone judges the run."""
     sensitivity: jax.Array | None
-    validation: jax.Array | None
 
     @property
     def is_running(self) -> jax.Array:
@@ -36,30 +57,22 @@ class Outcome(NamedTuple):
 
 
 class Draws(NamedTuple):
-    """The starts that a run has drawn for itself."""
+    """The new starts that a run has asked for."""
 
     number: jax.Array
     is_waiting: jax.Array
-    """Whether the run stands still until `supply_start` gives it the next."""
-    is_next: jax.Array
-    """Whether the point to evaluate is one of them, and so not a step."""
+    """Whether the run is paused until `supply_start` gives it the next one."""
+    is_requested: jax.Array
+    """Whether the point to evaluate next is one of them."""
 
 
 class Checkpoint(NamedTuple):
-    """The iterate with the lowest validation loss so far."""
+    """The iterate with the lowest validation loss so far, and when it was reached."""
 
     weights: jax.Array
     value: jax.Array
     validation: jax.Array
     num_evals: jax.Array
-    """When it was reached."""
-
-
-class Recorder(NamedTuple):
-    """The history's latest entry, and the iterate from which the next step is measured."""
-
-    entry: History
-    origin: jax.Array
 
 
 class Run(NamedTuple):
@@ -68,18 +81,26 @@ class Run(NamedTuple):
     request: jax.Array
     """The point to evaluate next."""
     cost: jax.Array
-    method: State
-    watch: convergence.StoppingState | None
-    draws: Draws | None
+    """The evaluations to charge for it."""
+    rule_state: State
     outcome: Outcome
-    own: TrialArgs
-    converged_at: jax.Array | None
-    """Within bounds: the loss at which the run last seemed to have converged."""
+    trial_args: TrialArgs
+    draws: Draws | None
     checkpoint: Checkpoint | None
     recorder: Recorder | None
 
     @property
+    def is_first(self) -> jax.Array:
+        """Whether the point requested is the run's own start."""
+        return self.outcome.num_evals == 0
+
+    @property
     def is_at_a_start(self) -> jax.Array:
-        """Whether the point requested is the first, or a newly drawn one, and so not a step."""
-        is_first = self.outcome.num_evals == 0
-        return is_first if self.draws is None else is_first | self.draws.is_next
+        """Whether it is that or a later start, and so is not a step from the last iterate."""
+        return self.is_first if self.draws is None else self.is_first | self.draws.is_requested
+
+    @property
+    def is_active(self) -> jax.Array:
+        """Whether the run has neither ended nor paused for a new start."""
+        is_running = self.outcome.is_running
+        return is_running if self.draws is None else is_running & ~self.draws.is_waiting

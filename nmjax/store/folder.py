@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import io
 import json
 import os
 import re
@@ -13,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-Columns = dict[str, np.ndarray]
+from nmjax.core.columns import Columns, decode, encode
+
 Json = dict[str, Any]
 
 FORMAT, VERSION = "nmjax-store", 1
@@ -23,19 +23,6 @@ _LEASE_SECONDS = 30  # all who share a store must agree on this
 
 class StoreError(ValueError):
     """A store is damaged, or was made for other trials."""
-
-
-def encode(columns: Columns) -> bytes:
-    """As an .npz file."""
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **columns)
-    return buffer.getvalue()
-
-
-def decode(contents: bytes) -> Columns:
-    """Undo `encode`."""
-    with np.load(io.BytesIO(contents), allow_pickle=False) as arrays:
-        return dict(arrays)
 
 
 class Folder:
@@ -92,7 +79,7 @@ class Folder:
         _write(self.path / _part_name(contents), contents)
 
     def parts(self) -> Iterator[Columns]:
-        """Each part, once it is found whole."""
+        """Each part, after its checksum has been verified."""
         for file in sorted(self.path.glob("trials-*.npz")):
             contents = file.read_bytes()
             if _part_name(contents) != file.name:
@@ -106,7 +93,7 @@ class Folder:
             yield columns
 
     def mark(self, word: str, count: int) -> None:
-        """Note a count, such as of the trials "asked" for, in place of the last."""
+        """Note a count, such as of the trials "asked" for, and forget the one before."""
         if (counts := self._counts(word)) != {count}:
             _write(self.path / f"{word}-{count}", b"")
             for old in counts - {count}:
@@ -173,9 +160,9 @@ def _write(file: Path, contents: bytes) -> None:
 
 
 def _sync_if_possible(folder: Path) -> None:
-    """So that a mark never outlives, in a power cut, what it speaks of.
+    """So that after a power cut, a mark never counts a file that was lost.
 
-    Windows, SMB and others refuse, each with an error of its own. The file is whole all the same.
+    Windows, SMB and others refuse this, each with its own error. The file is still whole.
     """
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)

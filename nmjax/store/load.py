@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from nmjax.core.columns import names_of
 from nmjax.core.space import PyTree
 from nmjax.methods.trajectories.roots import Roots
 from nmjax.methods.trajectories.snyman_fatti import Confidence
@@ -19,8 +20,7 @@ from nmjax.report.trials import Trials
 from nmjax.solve.history import History
 from nmjax.store import trees
 from nmjax.store.folder import Folder, StoreError
-from nmjax.store.resume import Place
-from nmjax.store.signature import INPUTS
+from nmjax.store.resume import Place, read_parts
 
 _NAMED_TUPLES = {cls.__name__: cls for cls in (History, Roots, Confidence)}
 
@@ -30,8 +30,8 @@ def load(
 ) -> Trials | Study | Studies:
     """Read what `run_trials`, `compare` or `sweep` stored. It needs no problem, and runs no code.
 
-    Of a run that is unfinished, or still going, it warns and gives the trials before the first
-    that has yet to end. A damaged store raises `StoreError`.
+    If the run is unfinished, or still going, it warns, and returns the trials up to the first one
+    that has not ended. A damaged store raises `StoreError`.
 
     Args:
         store: the folder.
@@ -86,14 +86,12 @@ def _members(folder: Folder) -> list[Folder]:
 def _first_trials(folder: Folder, like: PyTree) -> tuple[Trials | None, int]:
     """The trials before the first that has yet to end, and how many there should be.
 
-    Those after it ended sooner than others, and would make the method look quicker than it is.
+    Later trials are left out: only the fast ones have finished, so they would bias the statistics.
     """
     contents, finished = folder.contents, folder.marked("finished")
     count = max((int(part[NUMBER].max()) + 1 for part in folder.parts()), default=1)
     table = Table(count, contents["identity"]["keep_params"]["value"])
-    for part in folder.parts():
-        part.pop(INPUTS, None)
-        table.add(part)
+    read_parts(folder, table)
     whole, asked = (
         int(np.argmin(np.append(table.is_done, False))),
         max(count, folder.marked("asked")),
@@ -116,7 +114,7 @@ def _first_trials(folder: Folder, like: PyTree) -> tuple[Trials | None, int]:
 def _named_like(like: PyTree, history: History | None, stored: list[str]) -> dict[str, PyTree]:
     if history is not None and history.params is not None:
         history = history._replace(params=like)
-    names = trees.names_of({"params": like, "history": history})
+    names = names_of({"params": like, "history": history})
     if (found := jax.tree.leaves(names["params"])) != stored:
         raise ValueError(f"`like` must have the leaves {stored}, not {found}.")
     return names

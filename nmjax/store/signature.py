@@ -1,8 +1,8 @@
-"""What a store records of how its trials are made, so that no others are mixed with them.
+"""What a store records of how its trials were made, so that no others are mixed with them.
 
-Each aspect may have a plain `value`, and a digest of its traced `code`. Other releases of the
-libraries trace differently, and a trace does not show all that code does, such as a callback's
-answers. So a probe is always run too.
+Each aspect of that may have a plain `value`, and a digest of its traced `code`. Other releases of
+the libraries trace differently, and a trace does not show everything, such as what a callback
+returns. So a few trials are also run, as a probe.
 """
 
 import functools
@@ -16,19 +16,16 @@ import numpy as np
 
 from nmjax.compiler.fingerprint import contents_of, digest
 from nmjax.compiler.staging import Program
-from nmjax.core import trial_args as arguments
+from nmjax.core.columns import Columns
 from nmjax.core.inputs import as_array, is_data
 from nmjax.core.status import Status
 from nmjax.pool.batch import Batch
 from nmjax.pool.table import NUMBER
-from nmjax.solve.model import model_of
-from nmjax.solve.objective import make_objective
-from nmjax.store import trees
-from nmjax.store.folder import Columns, Folder, Json, StoreError
+from nmjax.report.scoring import Aim
+from nmjax.store import probes, trees
+from nmjax.store.folder import Folder, Json, StoreError
 
 INPUTS = "inputs_crc32"
-_PROBED_TRIALS = 3
-_PROBED_EVALS = 5
 _RANDOM_SETTINGS = "jax_default_prng_impl", "jax_threefry_partitionable"
 _IN_WORDS = {
     "random numbers": f"random numbers, as set by {' and '.join(_RANDOM_SETTINGS)}",
@@ -44,40 +41,40 @@ def releases() -> Json:
 
 
 class Signature:
-    """That of one batch."""
+    """The aspects of one batch, and the checks of a store against them."""
 
     def __init__(self, batch: Batch) -> None:
         self._batch, self._releases = batch, releases()
-        self._probe = functools.cache(functools.partial(_probe, batch))
-        problem, task, starts = batch.problem, batch.task, batch.starts
-        model, own, _ = model_of(problem, starts.space)
-        loss = make_objective(model, own, starts.space, ("grad",)).program
+        self._probe = functools.cache(functools.partial(probes.probe, batch))
+        traced, solver, space = batch.problem, batch.solver, batch.problem.space
+        self._aim = aim = Aim.of(traced)
+        bounds, patience = traced.coordinates.bounds, solver.limits.patience
         values = {
-            "dtype": sorted({str(dtype) for dtype in starts.space.dtypes}),
-            "params": [jax.tree.leaves(batch.names["params"]), [*map(list, starts.space.shapes)]],
-            "seed": starts.seed,
+            "dtype": sorted({str(dtype) for dtype in space.dtypes}),
+            "params": [jax.tree.leaves(batch.names["params"]), [*map(list, space.shapes)]],
+            "seed": batch.starts.seed,
             "random numbers": [getattr(jax.config, name) for name in _RANDOM_SETTINGS],
-            "goal": batch.aim.goal,
-            "max_evals": batch.aim.max_evals,
-            "gtol": batch.aim.gtol,
-            "patience": None if problem.validation is None else int(problem.patience),
-            "has_aux": problem.has_aux,
-            "history": task.history,
+            "goal": aim.goal,
+            "max_evals": aim.max_evals,
+            "gtol": aim.gtol,
+            "patience": None if patience is None else int(patience),
+            "has_aux": traced.problem.has_aux,
+            "history": solver.history,
             "keep_params": batch.keep_params,
-            "bounds": task.bounds and _digest_of_data(task.bounds),
-            "data": _digest_of_data(arguments.split(tuple(problem.args))[0]),
+            "bounds": bounds and _digest_of_data(bounds),
+            "data": _digest_of_data(traced.args),
         }
-        # An aspect that follows from another comes after it.
+        # The first difference is the one reported, so an aspect comes after those it depends on.
         self.of_problem: Json = {name: {"value": value} for name, value in values.items()} | {
             "starts": {
-                "value": "given" if starts.given else "drawn",
-                "code": _digest_of_code(starts.init),
+                "value": "given" if batch.starts.given else "drawn",
+                "code": _digest_of_code(traced.init),
             },
-            "loss": {"code": _digest_of_code(loss, task.aux)},
+            "loss": {"code": _digest_of_code(traced.measure()[1], traced.aux)},
         }
-        numbers = [str(leaf) for leaf in jax.tree.leaves(task.rule) if np.isscalar(leaf)]
+        numbers = [str(leaf) for leaf in jax.tree.leaves(solver.rule) if np.isscalar(leaf)]
         self._of_method = {
-            "method": {"value": numbers, "code": _digest_of_code(batch.step_program)}
+            "method": {"value": numbers, "code": _digest_of_code(batch.programs.step)}
         }
         self._columns = _columns(batch)
 
@@ -85,7 +82,7 @@ class Signature:
         """For the manifest of a new store."""
         batch = self._batch
         return {
-            "aim": {k: x for k, x in batch.aim._asdict().items() if k != "num_weights"},
+            "aim": {k: x for k, x in self._aim._asdict().items() if k != "num_weights"},
             "fields": {field: trees.to_json(names) for field, names in batch.names.items()},
             "columns": self._columns,
             "statuses": [str(status) for status in Status],
@@ -96,16 +93,16 @@ class Signature:
     def inputs(self, numbers: np.ndarray) -> Columns:
         """A checksum of what the user gave each trial alone, so that more trials can be added."""
         starts = self._batch.starts
-        if not (tables := [*starts.own_rows(numbers), *starts.given_rows(numbers)]):
+        if not (tables := [*starts.trial_args(numbers), *starts.given_rows(numbers)]):
             return {}
         rows = (b"".join(table[i].tobytes() for table in tables) for i in range(len(numbers)))
         return {INPUTS: np.fromiter(map(zlib.crc32, rows), np.uint32)}
 
-    def check(self, folder: Folder, is_own: bool = True) -> None:
-        """Refuse a store of other trials. Unless it `is_own`, it may be of another method."""
+    def check(self, folder: Folder, is_same_method: bool = True) -> None:
+        """Refuse a store of other trials. A study also checks those of its other methods."""
         stored = folder.contents
-        self.check_aspects(folder, self.of_problem | (self._of_method if is_own else {}))
-        if is_own and stored["columns"] != self._columns:
+        self.check_aspects(folder, self.of_problem | (self._of_method if is_same_method else {}))
+        if is_same_method and stored["columns"] != self._columns:
             raise _refusal(folder, "columns")
         for part in folder.parts() if self.inputs(np.arange(1)) else ():
             is_wanted = part[NUMBER] < self._batch.starts.count
@@ -113,8 +110,8 @@ class Signature:
                 raise _refusal(folder, "inputs")
         if "probe" in stored:
             probe = self._probe(stored["probe"]["as_among"])
-            for name in ["starts", "loss"] + ["method"] * is_own:
-                if not _agree(stored["probe"][name], probe[name]):
+            for name in ["starts", "loss"] + ["method"] * is_same_method:
+                if not probes.agree(stored["probe"][name], probe[name]):
                     raise _refusal(folder, name)
 
     def check_aspects(self, folder: Folder, aspects: Json) -> None:
@@ -139,38 +136,11 @@ def _refusal(folder: Folder, name: str, detail: str = "") -> StoreError:
 
 def _columns(batch: Batch) -> Json:
     columns = {}
-    for name, row in zip(*map(jax.tree.leaves, (batch.names, batch.row)), strict=True):
+    for name, row in zip(*map(jax.tree.leaves, (batch.names, batch.fields)), strict=True):
         if getattr(row.dtype, "isbuiltin", 0) != 1:
             raise TypeError(f"NumPy cannot store `{name}`, which is {row.dtype}. Cast it.")
         columns[name] = {"dtype": str(row.dtype), "shape": list(row.shape)}
     return columns
-
-
-def _probe(batch: Batch, as_among: int) -> Json:
-    """The first trials at their starts and after a few steps. Other machines round differently."""
-    first = np.arange(min(_PROBED_TRIALS, batch.starts.count, as_among))
-    at_start, later = (batch.probe(first, evals, as_among) for evals in (1, _PROBED_EVALS))
-
-    def sizes(*fields: str) -> np.ndarray:
-        names = jax.tree.leaves([batch.names[field] for field in fields])
-        return np.array(
-            [np.abs(at_start[name] * 1.0).reshape(len(first), -1).sum(1) for name in names]
-        ).T
-
-    def within(numbers: np.ndarray, rtol: float, least: Any = 0) -> Json:
-        parts = {"numbers": numbers, "tolerances": rtol * (np.abs(numbers) + least)}
-        return {key: [*map(str, part.ravel())] for key, part in parts.items()}  # JSON has no NaN
-
-    return {
-        "starts": within(sizes("params").sum(axis=1), 1e-5),
-        "loss": within(sizes("value", "validation", "aux"), 1e-4),
-        "method": within(later["value"], 1e-2, 1e-3 * np.abs(at_start["value"])),
-    }
-
-
-def _agree(old: Json, new: Json) -> bool:
-    triples = zip(old["numbers"], new["numbers"], old["tolerances"], strict=False)
-    return all(a == b or abs(float(a) - float(b)) <= float(within) for a, b, within in triples)
 
 
 def _digest_of_data(tree: Any) -> str:

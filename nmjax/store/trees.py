@@ -1,4 +1,4 @@
-"""Pytrees as named arrays, with their structure in JSON."""
+"""The structure of a pytree of column names, as JSON."""
 
 import collections
 from collections.abc import Mapping
@@ -7,17 +7,6 @@ from typing import Any
 import jax
 
 from nmjax.core.space import PyTree
-
-
-def names_of(tree: PyTree) -> PyTree:
-    """The same structure, with a distinct name such as "params.0.1" in place of each array."""
-    leaves, structure = jax.tree.flatten_with_path(tree)
-    names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves]
-    seen: collections.Counter[str] = collections.Counter()
-    for i, name in enumerate(names):  # keys may hold dots themselves, and so clash
-        seen[name] += 1
-        names[i] = name if seen[name] == 1 else f"{name}#{seen[name]}"
-    return jax.tree.unflatten(structure, names)
 
 
 def to_json(names: PyTree) -> Any:

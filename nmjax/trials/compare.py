@@ -12,12 +12,12 @@ from nmjax.methods.method import rule_of
 from nmjax.methods.named.default import default
 from nmjax.methods.named.nonmonotone import nmbbp, nmbpm, nmbpvs
 from nmjax.pool.batch import Batch
-from nmjax.pool.starts import prepare_starts
+from nmjax.pool.starts import Starts
 from nmjax.report.studies import Studies
 from nmjax.report.study import Study
 from nmjax.report.trials import check_tolerance
-from nmjax.store.folder import Folder
-from nmjax.store.resume import Place, StoredBatch
+from nmjax.store.resume import Place, Store, open_studies, open_study
+from nmjax.trials.run_trials import run_batch
 
 Methods = Mapping[str, optax.GradientTransformation]
 
@@ -48,8 +48,8 @@ def compare(  # type: ignore[misc]
     Args:
         problem: one problem, or several in a list or by name, which gives `Studies`.
         methods: any Optax optimisers, by label. If not given: Default, NMBBP, NMBPVS, NMBPM.
-        trials: see `run_trials`, as also for `seed`, `starts`, `history`, `keep_params`, `store`
-            and `backend`. Methods and problems may be added to a store.
+        trials: this, `seed`, `starts`, `history`, `keep_params`, `store` and `backend` are as for
+            `run_trials`. A later call may add methods and problems to a store.
         tolerance: with no goal, a success is a loss this close to the best that any trial found.
             See `Trials.minima`.
 
@@ -67,24 +67,22 @@ def compare(  # type: ignore[misc]
     place, tolerance = None if store is None else Place.of(store), check_tolerance(tolerance)
 
     def batches_of(one: Any) -> dict[str, Batch]:
-        shared = prepare_starts(one, trials, seed, starts)
-        options = history, keep_params, backend
-        return {label: Batch(one, rule, shared, *options) for label, rule in rules.items()}
+        shared = Starts(one, trials, seed, starts)
+        return {k: Batch(shared, rule, history, keep_params, backend) for k, rule in rules.items()}
+
+    def study(batches: dict[str, Batch], stores: Mapping[str, Store], prefix: str = "") -> Study:
+        results = {k: run_batch(batch, stores.get(k), prefix + k) for k, batch in batches.items()}
+        return Study(next(iter(batches.values())).problem.problem, results, tolerance)
 
     if isinstance(problem, list | tuple):
         problem = {f"problem {i + 1}": one for i, one in enumerate(problem)}
     if not isinstance(problem, Mapping):
-        race = _Race(batches_of(problem), place)
-        race.open()
-        return race.run("", tolerance)
+        batches = batches_of(problem)
+        return study(batches, {} if place is None else open_study(place, batches))
     _check_labels("problem", problem, 'problems, as in `{"XOR": nmjax.problems.xor()}`')
-    if place is not None:
-        place.existing("studies")
-    races = {k: _Race(batches_of(one), place and place.member(k)) for k, one in problem.items()}
-    folder = None if place is None else place.made("studies", {})
-    for race in races.values():
-        race.open(folder)
-    return Studies({name: race.run(f"{name}: ", tolerance) for name, race in races.items()})
+    races = {name: batches_of(one) for name, one in problem.items()}
+    stores = {} if place is None else open_studies(place, races)
+    return Studies({k: study(batches, stores.get(k, {}), f"{k}: ") for k, batches in races.items()})
 
 
 def _check_labels(name: str, labelled: Any, what: str) -> None:
@@ -92,30 +90,3 @@ def _check_labels(name: str, labelled: Any, what: str) -> None:
         raise TypeError(f"`{name}` must map labels to {what}.")
     if not labelled:
         raise ValueError(f"`{name}` is empty.")
-
-
-class _Race:
-    """One problem's batches. Every store is checked before any is written, or any trial is run."""
-
-    def __init__(self, batches: dict[str, Batch], place: Place | None) -> None:
-        self._batches, self._place = batches, place
-        self._stored: dict[str, StoredBatch] = {}
-        if place is not None:
-            folder = place.existing("study")
-            self._stored = {k: StoredBatch(batch, place.member(k)) for k, batch in batches.items()}
-            self._identity = next(iter(self._stored.values())).identity
-            for member in () if folder is None else folder.members():
-                if member.contents["label"] not in batches:
-                    self._identity.check(member, is_own=False)
-
-    def open(self, parent: Folder | None = None) -> None:
-        if self._place is not None:
-            folder = self._place.made("study", {"identity": self._identity.of_problem}, parent)
-            self._identity.check_aspects(folder, self._identity.of_problem)
-            for stored in self._stored.values():
-                stored.open(folder)
-
-    def run(self, prefix: str, tolerance: float | None) -> Study:
-        ready: Mapping[str, Batch | StoredBatch] = self._stored or self._batches
-        trials = {label: one.run(prefix + label) for label, one in ready.items()}
-        return Study(next(iter(self._batches.values())).problem, trials, tolerance)

@@ -11,7 +11,7 @@ import optax
 
 from nmjax.core import checks
 from nmjax.core.problem import Problem
-from nmjax.pool.starts import prepare_starts
+from nmjax.pool.starts import Starts
 from nmjax.report.study import Study
 from nmjax.trials.compare import compare
 from nmjax.trials.variants import variants
@@ -88,7 +88,7 @@ def sweep(
     settings = {", ".join(f"{k}={_shown(x)}" for k, x in row.items()): row for row in rows}
     if len(settings) < len(rows):
         raise ValueError("The values of each setting must differ, and have different names.")
-    space = prepare_starts(problem, options.get("trials"), 0, options.get("starts")).space
+    space = Starts(problem, options.get("trials"), 0, options.get("starts")).problem.space
     # In a store, a setting must stay the same method when others are added beside it.
     methods = variants(method, [grid | row for row in rows], space, options.get("store") is None)
     study = compare(problem, dict(zip(settings, methods, strict=True)), **options)

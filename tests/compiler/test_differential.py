@@ -10,8 +10,9 @@ import pytest
 from jax import lax
 
 import nmjax
+from nmjax.compiler.backends import Backend, TunedBackend
 from nmjax.compiler.layout import Layout
-from nmjax.pool import compiled as engine
+from nmjax.pool import batch
 from nmjax.pool.config import PoolConfig
 
 LANES = 32
@@ -112,9 +113,13 @@ class KeepTheGradient(NamedTuple):
 KEEP = nmjax.methods.Method.of(KeepTheGradient())
 
 
-def in_a_pool(layout, loss, starts, monkeypatch):
-    plan = PoolConfig(layout, 4 * LANES, 4, 0.25, jax.default_backend(), hides_long_sum=True)
-    monkeypatch.setattr(engine, "choose_config", lambda *_: plan)
+def tuned(lanes, is_last):
+    return TunedBackend(Layout(lanes, is_last, IS_CPU), jax.default_backend(), hides_long_sum=True)
+
+
+def in_a_pool(backend, loss, starts, monkeypatch):
+    config = PoolConfig(backend, 4 * LANES, 4, 0.25)
+    monkeypatch.setattr(batch, "choose_config", lambda *_: config)
     problem = nmjax.Problem(loss, None, goal=-1e9, max_evals=1)
     return nmjax.run_trials(problem, KEEP, starts=starts, backend="tuned")
 
@@ -125,9 +130,9 @@ def by_minimize(loss, starts, monkeypatch):
 
 IS_CPU = jax.default_backend() == "cpu"
 WAYS = {
-    "lanes last": functools.partial(in_a_pool, Layout(LANES, True, IS_CPU)),
-    "lanes first": functools.partial(in_a_pool, Layout(LANES // 2, False, IS_CPU)),
-    "plain vmap": functools.partial(in_a_pool, Layout(LANES, False, IS_CPU, is_plain=True)),
+    "lanes last": functools.partial(in_a_pool, tuned(LANES, True)),
+    "lanes first": functools.partial(in_a_pool, tuned(LANES // 2, False)),
+    "plain vmap": functools.partial(in_a_pool, Backend(Layout(LANES, False, IS_CPU))),
     "minimize": by_minimize,
 }
 

@@ -13,8 +13,7 @@ import threadpoolctl
 
 import nmjax
 from nmjax.compiler.staging import run_staged
-from nmjax.pool import compiled as engine
-from nmjax.pool import scheduler as host
+from nmjax.pool import batch, scheduler
 
 SCRIPT = """
 from concurrent.futures import ThreadPoolExecutor
@@ -87,8 +86,8 @@ def test_lapack_has_one_thread_while_several_pools_run(monkeypatch):
         return jnp.linalg.cholesky(jnp.diag(1 + w**2)).sum()
 
     during, problem = set(), nmjax.Problem(loss, None, goal=0, max_evals=1)
-    monkeypatch.setattr(engine, "pool_devices", lambda: jax.devices("cpu")[:1] * 2)
-    monkeypatch.setattr(host, "_run_block", lambda *_: during.update(count_threads()) or 1 / 0)
+    monkeypatch.setattr(batch, "pool_devices", lambda: jax.devices("cpu")[:1] * 2)
+    monkeypatch.setattr(scheduler, "_run_block", lambda *_: during.update(count_threads()) or 1 / 0)
     loss(jnp.ones(2))  # loads LAPACK
     with threadpoolctl.threadpool_limits(2, "blas"):
         with pytest.raises(ZeroDivisionError):

@@ -7,8 +7,9 @@ import optax
 import pytest
 
 import nmjax
+from nmjax.compiler.backends import TunedBackend
 from nmjax.compiler.layout import Layout
-from nmjax.pool import compiled as engine
+from nmjax.pool import batch
 from nmjax.pool.config import PoolConfig
 
 
@@ -33,8 +34,8 @@ def test_a_start_does_not_depend_on_its_batch(generator):
 def test_a_restart_does_not_depend_on_its_batch(monkeypatch):
     with jax.default_prng_impl("rbg"):
         together = nmjax.run_trials(PROBLEM, FROZEN, trials=40)
-        one_lane = PoolConfig(Layout(1, False, True), 4, 1, 0.25, "cpu")
-        monkeypatch.setattr(engine, "choose_config", lambda *_: one_lane)
+        one_lane = PoolConfig(TunedBackend(Layout(1, False, True), "cpu"), 4, 1, 0.25)
+        monkeypatch.setattr(batch, "choose_config", lambda *_: one_lane)
         alone = nmjax.run_trials(PROBLEM, FROZEN, trials=40)
         assert np.any(alone.params != nmjax.draw_starts(PROBLEM, 40))
     np.testing.assert_allclose(together.params, alone.params, rtol=1e-5)

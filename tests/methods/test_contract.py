@@ -14,7 +14,7 @@ import optax
 import pytest
 
 import nmjax
-from nmjax.methods.protocol import without_restarts
+from nmjax.methods.traits import traits_of
 from tests.helpers import bowl, optax_step, recording, train
 
 # Each entry is a factory and its keyword arguments.
@@ -286,7 +286,7 @@ def test_a_missing_argument_shows_the_right_call(opt, missing):
     params = jnp.zeros(2)
     arguments = {"value": bowl(params), "grad": params, "value_fn": bowl}
     del arguments[missing]
-    rule = without_restarts(opt.rule)
+    rule = traits_of(opt.rule).without_restarts
     if not isinstance(rule, nmjax.methods.LineRule):  # with no search, nothing is missed
         updates, _ = opt.update(jax.grad(bowl)(params), opt.init(params), params, **arguments)
         assert bowl(params + updates) < bowl(params)
@@ -304,7 +304,7 @@ Y = 3 * np.tanh(X) + 2
 
 def with_variant(opt, variant, frozen):
     # Weight decay moves a weight whatever its gradient, as in `optax.adamw`.
-    last = optax.freeze(frozen) if getattr(opt.rule, "added_to_loss", None) else optax.identity()
+    last = optax.freeze(frozen) if traits_of(opt.rule).added_to_loss else optax.identity()
     return {
         "plain": opt,
         "frozen": optax.chain(optax.freeze(frozen), opt, last),

@@ -93,13 +93,13 @@ def results_of_two(script, folder, **settings):
 
 
 SPREAD = """
-from nmjax.pool import scheduler as host
+from nmjax.pool import scheduler
 
-ran, run_block = [], host._run_block
-def spy(engine, which, starts, numbers, *rest):
-    ran.append((engine.pools[which].empty.trial.device.id, numbers.tolist()))
-    run_block(engine, which, starts, numbers, *rest)
-host._run_block = spy
+ran, run_block = [], scheduler._run_block
+def spy(pool, starts, numbers, *rest):
+    ran.append((pool.empty.row.device.id, numbers.tolist()))
+    return run_block(pool, starts, numbers, *rest)
+scheduler._run_block = spy
 
 problem = nmjax.problems.parity()
 trials = nmjax.run_trials(problem, nmjax.nmbbp(), trials=2001, store=f"{folder}/run")

@@ -6,18 +6,18 @@ import pytest
 import nmjax
 from nmjax.compiler.jaxprs import equations
 from nmjax.core.space import space_of
-from nmjax.solve.model import Model
-from nmjax.solve.objective import make_objective
+from nmjax.solve.traced_problem import TracedProblem
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
-def stage(loss, params, *args):
-    return make_objective(Model(loss, args), (), space_of(params), ("residuals", "jacobian"))
+def stage(loss, params, *args, bounds=None):
+    traced = TracedProblem(nmjax.Problem(loss, None, args, bounds=bounds), None, space_of(params))
+    return traced.solver(nmjax.levenberg_marquardt().rule).objective
 
 
 def largest_array(objective):
-    eqns = equations(objective.program.code.jaxpr)
+    eqns = equations(objective.measure.code.jaxpr)
     return max(var.aval.size for eqn in eqns for var in eqn.outvars)
 
 
@@ -51,7 +51,7 @@ def test_the_jacobian_is_the_closed_form_however_the_residuals_are_differentiate
     rng = np.random.default_rng(0)
     a, w = rng.normal(size=shape), rng.normal(size=shape[1])
     objective = stage(nmjax.SumOfSquares(lambda w: SINES[kind](a @ w)), w)
-    value, parts, *_ = jax.jit(lambda w: objective.program(w, ()))(w)
+    value, parts, *_ = jax.jit(lambda w: objective.measure(w, ()))(w)
     np.testing.assert_allclose(parts["jacobian"], np.cos(a @ w)[:, None] * a, atol=1e-12)
     np.testing.assert_allclose(parts["grad"], np.sin(2 * a @ w) @ a, atol=1e-12)
     np.testing.assert_allclose(value, np.sum(np.sin(a @ w) ** 2))
@@ -78,10 +78,27 @@ def test_an_mlps_jacobian_agrees_with_jacfwd_and_makes_nothing_larger(loss):
         return problem.loss.residuals(space.unravel(weights), *problem.args).ravel()
 
     expected = jax.jit(jax.jacfwd(residuals))(weights) / objective.unit**0.5
-    value, parts, *_ = jax.jit(lambda weights: objective.program(weights, ()))(weights)
+    value, parts, *_ = jax.jit(lambda weights: objective.measure(weights, ()))(weights)
     np.testing.assert_allclose(parts["jacobian"], expected, atol=1e-12)
     np.testing.assert_allclose(value, jax.jit(lambda: problem.loss(params, *problem.args))())
     assert largest_array(objective) == expected.size
+
+
+def test_a_bounded_mlp_keeps_its_fast_jacobian():
+    rng = np.random.default_rng(0)
+    problem = nmjax.mlp_problem(rng.normal(size=(200, 3)), rng.normal(size=200), hidden=20)
+    params = jax.jit(lambda: problem.init(jax.random.key(0)))()
+    objective = stage(problem.loss, params, *problem.args, bounds=(-0.7, 2))
+    weights = objective.coordinates.weights(params)
+
+    def residuals(weights):
+        return problem.loss.residuals(objective.coordinates.params(weights), *problem.args).ravel()
+
+    expected = jax.jit(jax.jacfwd(residuals))(weights) / objective.unit**0.5
+    _, parts, *_ = jax.jit(lambda weights: objective.measure(weights, ()))(weights)
+    np.testing.assert_allclose(parts["jacobian"][:200], expected, atol=1e-12)
+    # Taken weight by weight, it would make an array of patterns by hidden units by weights.
+    assert largest_array(objective) == parts["jacobian"].size
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ import optax
 import pytest
 
 import nmjax
-from nmjax.pool import scheduler as host
-from nmjax.store import resume as stored
-from nmjax.store import signature as identity
+from nmjax.pool import scheduler
+from nmjax.store import signature
+from nmjax.store.resume import Store
 
 PARITY = nmjax.problems.parity()
 METHOD = nmjax.nmbbp()
@@ -34,8 +34,8 @@ def files_of(folder):
 
 def fill_the_disk_after(parts, monkeypatch):
     """Save after every call of the engine, of which there are many."""
-    monkeypatch.setattr(host, "_SECONDS_PER_CALL", 1e-9)
-    monkeypatch.setattr(stored.StoredBatch, "tick", stored.StoredBatch.save)
+    monkeypatch.setattr(scheduler, "_SECONDS_PER_CALL", 1e-9)
+    monkeypatch.setattr(Store, "save_if_due", Store.save)
     writes = iter(
         range(2 * (parts + 2))
     )  # of a file and its folder; a manifest and a mark come first
@@ -127,7 +127,7 @@ OTHERS = {
 def test_other_trials_are_refused_by_name(name, is_same_release, tmp_path, monkeypatch):
     expected, before = run(tmp_path), files_of(tmp_path)
     if not is_same_release:
-        monkeypatch.setattr(identity, "releases", lambda: {"jax": "later"})
+        monkeypatch.setattr(signature, "releases", lambda: {"jax": "later"})
     with pytest.raises(nmjax.StoreError, match=f"differs in its {name}"):
         run(tmp_path, **OTHERS[name])
     chex.assert_trees_all_equal(run(tmp_path), expected)
@@ -244,13 +244,9 @@ def test_a_study_is_checked_whole_before_anything_is_written(tmp_path):
 
 
 def test_a_study_that_lacks_a_method_says_so(tmp_path, monkeypatch):
-    methods, run_stored = {"A": METHOD, "B": METHOD}, stored.StoredBatch.run
+    methods, turns = {"A": METHOD, "B": METHOD}, iter([Store.begin, lambda store: 1 / 0])
     with monkeypatch.context() as patch:
-        patch.setattr(
-            stored.StoredBatch,
-            "run",
-            lambda self, label: run_stored(self) if label == "A" else 1 / 0,
-        )
+        patch.setattr(Store, "begin", lambda store: next(turns)(store))
         with pytest.raises(ZeroDivisionError):
             nmjax.compare(PARITY, methods, store=tmp_path)
     with pytest.warns(UserWarning, match="the first 0 of 100"):
@@ -280,7 +276,7 @@ def test_a_change_behind_a_callback_is_refused(tmp_path):
 
 
 def test_the_probe_refuses_a_loss_whose_code_looks_the_same(tmp_path, monkeypatch):
-    monkeypatch.setattr(identity, "_digest_of_code", lambda *programs: "opaque")
+    monkeypatch.setattr(signature, "_digest_of_code", lambda *programs: "opaque")
     run(tmp_path, nmjax.Problem(lambda w: (w - 1) ** 2, jax.random.normal), trials=2)
     with pytest.raises(nmjax.StoreError, match="differs in its loss"):
         run(tmp_path, nmjax.Problem(lambda w: (w - 2) ** 2, jax.random.normal), trials=2)

@@ -11,34 +11,38 @@ import optax
 import pytest
 
 import nmjax
+from nmjax.compiler.backends import TunedBackend
 from nmjax.compiler.cost import CostEstimate
 from nmjax.compiler.layout import Layout
-from nmjax.pool import compiled as engine
-from nmjax.pool import progress
-from nmjax.pool import scheduler as host
+from nmjax.pool import batch, scheduler
 from nmjax.pool.config import PoolConfig, choose_config
+from nmjax.report import progress
 from tests.helpers import bowl
 
 PARITY = nmjax.problems.parity()
 
 
-PLANS = [
-    PoolConfig(Layout(32, True, True), capacity=128, ticks=32, refill_cost=1.5, platform="cpu"),
-    PoolConfig(Layout(16, False, True), capacity=64, ticks=3, refill_cost=0.25, platform="cpu"),
-    PoolConfig(Layout(1, False, True), capacity=4, ticks=1, refill_cost=0.25, platform="cpu"),
-    PoolConfig(Layout(16, False, True), 64, 3, 0.25, "cpu", is_pinned=True),
+def on_a_cpu(lanes, is_last):
+    return TunedBackend(Layout(lanes, is_last, is_cpu=True), "cpu")
+
+
+CONFIGS = [
+    PoolConfig(on_a_cpu(32, True), capacity=128, ticks=32, refill_cost=1.5),
+    PoolConfig(on_a_cpu(16, False), capacity=64, ticks=3, refill_cost=0.25),
+    PoolConfig(on_a_cpu(1, False), capacity=4, ticks=1, refill_cost=0.25),
+    PoolConfig(on_a_cpu(16, False), 64, 3, 0.25, is_pinned=True),
     choose_config("gpu", 301, CostEstimate(11, 200, 16, 100, 100)),
 ]
 
 
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
-    ("plan", "method"),
-    [*zip(PLANS, [nmjax.lbfgs(memory=3)] * 4 + [None], strict=True), (PLANS[1], None)],
+    ("config", "method"),
+    [*zip(CONFIGS, [nmjax.lbfgs(memory=3)] * 4 + [None], strict=True), (CONFIGS[1], None)],
 )
-def test_every_plan_gives_each_trial_its_own_run(plan, method, monkeypatch):
+def test_every_config_gives_each_trial_its_own_run(config, method, monkeypatch):
     """The goal is loose, so trials end at different times and lanes are refilled out of step."""
-    monkeypatch.setattr(engine, "choose_config", lambda *_: plan)
+    monkeypatch.setattr(batch, "choose_config", lambda *_: config)
     problem = nmjax.problems.parity(goal=2.05, max_evals=12)
     trials = nmjax.run_trials(problem, method, trials=301)
     solve = functools.partial(nmjax.minimize, args=problem.args, goal=2.05, max_evals=12)
@@ -52,8 +56,8 @@ def test_restarts_do_not_depend_on_the_pool(monkeypatch):
     """Every lane waits at once, though a refill draws for only a quarter of them."""
     problem = nmjax.Problem(bowl, lambda key: jax.random.normal(key, (2,)), goal=-1, max_evals=9)
     frozen, results = nmjax.with_restarts(optax.sgd(0.0), patience=0.1), []
-    for plan in PLANS[0], PLANS[2], PLANS[3]:
-        monkeypatch.setattr(engine, "choose_config", lambda *_, plan=plan: plan)
+    for config in CONFIGS[0], CONFIGS[2], CONFIGS[3]:
+        monkeypatch.setattr(batch, "choose_config", lambda *_, config=config: config)
         results.append(nmjax.run_trials(problem, frozen, trials=200))
     chex.assert_trees_all_close(*results, rtol=1e-12)
     assert len(set(results[0].value)) == 200
@@ -62,7 +66,7 @@ def test_restarts_do_not_depend_on_the_pool(monkeypatch):
 
 def test_a_trial_does_not_feel_the_pairs_that_the_last_one_left_in_its_lane(monkeypatch):
     """Huge steps, times the next trial's huge gradient, overflow."""
-    monkeypatch.setattr(engine, "choose_config", lambda *_: PLANS[2])
+    monkeypatch.setattr(batch, "choose_config", lambda *_: CONFIGS[2])
 
     def loss(w):
         return jnp.sum(jnp.where(jnp.abs(w) > 1e3, 1e-3 * jnp.abs(w), 1e16 * w**4))
@@ -78,7 +82,7 @@ def test_a_trial_does_not_feel_the_pairs_that_the_last_one_left_in_its_lane(monk
 def test_results_do_not_depend_on_how_often_the_host_is_called(monkeypatch):
     problem = nmjax.mlp_problem(np.eye(13), np.eye(13), 5, goal=0.05, max_evals=40)
     seldom = nmjax.run_trials(problem, trials=99)
-    monkeypatch.setattr(host, "_SECONDS_PER_CALL", 1e-9)
+    monkeypatch.setattr(scheduler, "_SECONDS_PER_CALL", 1e-9)
     chex.assert_trees_all_equal(nmjax.run_trials(problem, trials=99), seldom)
 
 

@@ -5,10 +5,8 @@ from typing import Any
 
 import jax
 
-from nmjax.pool.config import PoolConfig
 
-
-def compiler_options(plan: PoolConfig) -> dict[str, Any]:
+def compiler_options(plan: Any) -> dict[str, Any]:
     """Those that this release of jaxlib knows."""
     if plan.layout.is_plain:
         return {}
@@ -21,7 +19,7 @@ def compiler_options(plan: PoolConfig) -> dict[str, Any]:
     return dict(_known(tuple(by_platform.get(plan.platform, {}).items())))
 
 
-def _cpu_options(plan: PoolConfig) -> dict[str, Any]:
+def _cpu_options(plan: Any) -> dict[str, Any]:
     # Each core has its own pool. And our barriers must last until XLA has fused.
     skipped = ["cpu-parallel-task-assigner", "cse_barrier_expander"]
     if not plan.hides_long_sum:

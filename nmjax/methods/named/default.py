@@ -15,7 +15,7 @@ from nmjax.methods.named.safeguards import MAX_STEP
 from nmjax.methods.protocol import Direction, Evaluation, Rule, Secant, State
 from nmjax.methods.wrappers.restarts import Restarts
 
-# Beyond this, the dense update costs more time than its fewer evaluations save.
+# With more weights, the dense update costs more time than it saves in evaluations.
 _MOST_DENSE_WEIGHTS = 128
 _MEMORY = 5  # more pairs help precise fits, but slow every evaluation
 
@@ -24,8 +24,8 @@ def default(*, store_grad: bool = False) -> Method:
     """A capped, damped quasi-Newton method that starts again when it is stuck above its goal.
 
     It is `with_restarts` of `bfgs(phi=0.5)` up to 128 weights, and of `lbfgs(memory=5)` beyond. It
-    needs values and gradients alone, has nothing to tune, and does not feel the units of the loss.
-    In an Optax loop, which has no goal, it is the local method. It may change between releases.
+    needs values and gradients alone, has nothing to tune, and does not depend on the units of the
+    loss. An Optax loop has no goal, so there it never restarts. It may change between releases.
 
     Args:
         store_grad: see `nonmonotone`.
@@ -66,7 +66,7 @@ class BySize(NamedTuple):
 
 
 class Default(Restarts):
-    """Restarts that an Optax loop may leave out, since its user asked for none by name."""
+    """Unlike `with_restarts`, the default works in an Optax loop, as its local method alone."""
 
     __slots__ = ()
 

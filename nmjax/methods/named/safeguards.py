@@ -5,7 +5,7 @@ import optax
 from nmjax.core import checks
 from nmjax.methods.line_rule import LineRule
 from nmjax.methods.method import Method, rule_of
-from nmjax.methods.protocol import stops_itself, without_restarts
+from nmjax.methods.traits import traits_of
 from nmjax.methods.wrappers.restarts import Restarts
 from nmjax.methods.wrappers.step_cap import CappedSearch
 
@@ -22,8 +22,9 @@ def with_step_cap(method: Method, max_step: float = MAX_STEP) -> Method:
         method: one of ours that has a search, such as `nmbbp()` or `nonmonotone(optax.sgd(1.0))`.
             A search that lengthens steps, as `wolfe` does, may go on beyond the cap. If it has a
             cap already, this one replaces it.
-        max_step: as a fraction of each weight's size. That is 1, or a quarter of the weight if that
-            is more, or less if the start shows the weight to be small by nature.
+        max_step: the largest change in any weight, as a fraction of its size. A weight's size is 1,
+            or a quarter of its value if that is more. It is less than 1 if the start shows that
+            the weight's natural scale is small.
 
     Example:
         >>> import nmjax
@@ -45,11 +46,12 @@ def with_step_cap(method: Method, max_step: float = MAX_STEP) -> Method:
 
 
 def with_restarts(method: optax.GradientTransformation, *, patience: float = 1.0) -> Method:
-    """Start again from a new draw when a run is stuck above its goal, within the same budget.
+    """Start again from a new random point when a run is stuck above its goal.
 
-    A descent is stuck if its method halts, or if it has not closed 5% of the gap to the goal in
-    5 + sqrt(weights) evaluations and 5% of its age. Beyond 32 weights it need close less, and each
-    restart asks for less and waits longer. The result is the best point of all the descents.
+    A descent is stuck if its method halts, or if it goes too long without closing 5% of its gap to
+    the goal. The wait is 5 + sqrt(number of weights) evaluations, plus 5% of those made so far.
+    Each restart asks for less and waits longer. All the descents share the run's budget, and the
+    result is the best point of any of them.
 
     It needs a goal and a way to draw starts: a problem's `init`, or the `init` and `key` of
     `minimize`. Without them it is `method` itself. With them, `gtol` plays no part.
@@ -64,7 +66,7 @@ def with_restarts(method: optax.GradientTransformation, *, patience: float = 1.0
         >>> nmjax.compare(nmjax.problems.xor(), methods, trials=500).winner
         'restarted'
     """
-    local = without_restarts(rule_of(method))
-    if stops_itself(local):
+    local = traits_of(rule_of(method)).without_restarts
+    if traits_of(local).stops_itself:
         raise ValueError("`method` must be a local one. A global method explores by itself.")
     return Method.of(Restarts(local, checks.real_number("patience", patience, above=0)))

@@ -11,10 +11,11 @@ from nmjax.core.space import Space
 from nmjax.core.status import Status
 from nmjax.methods.method import Method
 from nmjax.methods.numerics import least_sizes, norm
-from nmjax.methods.protocol import Evaluation, Reply, choose
+from nmjax.methods.protocol import Evaluation, Reply, choose, restart_if
 from nmjax.methods.trajectories import newton_curve as curve
-from nmjax.methods.trajectories.descent import Descent, DescentState, Point, make_descent
+from nmjax.methods.trajectories.local import make_descent
 from nmjax.methods.trajectories.roots import Roots, add_root, no_roots
+from nmjax.methods.wrappers.descent import Descent, DescentState, Point
 
 MAX_WEIGHTS = 2000  # each evaluation solves a dense system of this size
 _PATIENCE = 200  # evaluations with no new root, after which a direction is given up
@@ -82,13 +83,13 @@ class Branin(NamedTuple):
         is_start, is_descending = tour.stage == _STARTING, tour.stage == _FINISHED
         f, jacobian = self._system(evaluation)
         bearing = jnp.where(is_start, _direction_of(f), state.bearing)
-        # Off the curve, head as Newton's flow does, towards a smaller F.
+        # With no tangent to follow, head towards a smaller F, as Newton's flow does.
         downward = -_direction_of(jnp.sum(bearing[:, None] * jacobian, axis=0))
         heading = jnp.where(is_start | is_descending, downward, tour.walk.at.tangent)
         reached = curve.project(evaluation.weights, f, jacobian, bearing, heading)
 
         sizes = jnp.maximum(jnp.abs(evaluation.weights), least_sizes(tour.start))
-        # One more Newton step is taken from within these, which squares the error.
+        # These can be loose, since one more Newton step follows and squares the error.
         tolerances, radius = evaluation.gtol**0.75 * sizes, self._radius(tour.start)
         walk, is_root, is_stuck = curve.advance(tour.walk, reached, tolerances, radius / 10)
 
@@ -127,10 +128,9 @@ class Branin(NamedTuple):
         count = "num_jacobians" if self.of_residuals else "num_hessians"
         taken = jnp.maximum(getattr(descending, count), jnp.int32(has_converged))
         descending = descending._replace(**{count: taken})
-        tour, descent, reply = choose(
-            is_descending,
-            (state.tour, descent, descending),
-            (tour, self.descent.init(lowest.weights, evaluation.space), walking),
+        tour, reply = choose(is_descending, (state.tour, descending), (tour, walking))
+        descent = restart_if(
+            ~is_descending, self.descent, descent, lowest.weights, evaluation.space
         )
         return BraninState(state.space, bearing, tour, roots, lowest, descent), reply
 

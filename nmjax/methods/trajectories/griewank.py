@@ -11,10 +11,12 @@ from nmjax.core.space import Space
 from nmjax.core.status import Status
 from nmjax.methods.method import Method
 from nmjax.methods.numerics import norm
-from nmjax.methods.protocol import Evaluation, Reply, choose
-from nmjax.methods.trajectories.descent import Descent, DescentState, Point, make_descent
+from nmjax.methods.protocol import Evaluation, Reply, choose, restart_if
+from nmjax.methods.trajectories.local import make_descent
+from nmjax.methods.wrappers.descent import Descent, DescentState, Point
 
-# A leg, or a descent, ends when this many evaluations close less than this share of the gap.
+# A stretch of the path (a leg), or a descent, ends when it has gone this many evaluations without
+# closing this fraction of the gap to the target.
 _PATIENCE, _PROGRESS = 15, 0.01
 _GOLDEN = 0.6180339887  # its multiples spread evenly over [0, 1), however many are taken
 
@@ -88,7 +90,7 @@ class Griewank(NamedTuple):
         path = _advance(state.path, here, evaluation.grad, bending, best.weights)
         path = choose(state.is_descending, state.path, path)
 
-        # At the target, the descent is the last, and is left to finish.
+        # Once the target is reached, the next descent is the last, and it runs until it ends.
         is_on_target, is_idle = best.value <= 0, idle > _PATIENCE
         has_ended = descending.status != int(Status.RUNNING)
         descends = ~state.is_descending & (is_on_target | is_idle)
@@ -102,8 +104,8 @@ class Griewank(NamedTuple):
             idle=jnp.where(descends | resumes, 0, idle),
             phase=jnp.where(resumes, (state.phase + _GOLDEN) % 1, state.phase),
             is_descending=(state.is_descending | descends) & ~resumes,
-            descent=choose(
-                descends, self.descent.init(lowest_on_leg.weights, evaluation.space), descent
+            descent=restart_if(
+                descends, self.descent, descent, lowest_on_leg.weights, evaluation.space
             ),
         )
         onward = Reply(
@@ -127,7 +129,7 @@ class Griewank(NamedTuple):
 def _advance(path: Path, here: Point, grad: jax.Array, bending: jax.Array, best: jax.Array) -> Path:
     """Arrive at `here`, turn as the equation says, and choose the next step."""
     gap, steepness, is_first = here.value, norm(grad), path.length == 0
-    aside = _scatter(path.turns, grad)
+    aside = _pseudorandom_unit(path.turns, grad)
     downhill = _unit(-grad, aside)
     # A straight slope would meet the target after gap / steepness, so steps shorten with the gap.
     longest = jnp.where(is_first, path.radius / 100, jnp.minimum(2 * path.length, path.radius / 2))
@@ -140,13 +142,13 @@ def _advance(path: Path, here: Point, grad: jax.Array, bending: jax.Array, best:
     turned = 2 * decay * path.heading + (1 - decay) * (1 + decay + cosine * (1 - decay)) * downhill
     heading = _unit(turned, downhill)
 
-    # Where the loss levels off, the path would leave for good. Send it back, by another way.
+    # Where the loss levels off, the path would never return. Send it back by another route.
     away = here.weights - best
-    has_strayed = (norm(away) > path.radius) & (jnp.sum(heading * away) > 0)
-    heading = jnp.where(has_strayed, _unit(aside / 2 - _unit(away, aside), aside), heading)
-    radius = jnp.where(has_strayed, 1.01, 1) * path.radius
+    is_escaping = (norm(away) > path.radius) & (jnp.sum(heading * away) > 0)
+    heading = jnp.where(is_escaping, _unit(aside / 2 - _unit(away, aside), aside), heading)
+    radius = jnp.where(is_escaping, 1.01, 1) * path.radius
     arrived = Path(
-        here.weights, heading, length, radius, path.turns + has_strayed.astype(jnp.uint32)
+        here.weights, heading, length, radius, path.turns + is_escaping.astype(jnp.uint32)
     )
     bounced = path._replace(heading=-path.heading, length=path.length / 2)
     return choose(jnp.isnan(gap), bounced, arrived)
@@ -157,7 +159,7 @@ def _unit(vector: jax.Array, fallback: jax.Array) -> jax.Array:
     return jnp.where(length > 0, vector / length, fallback)
 
 
-def _scatter(count: jax.Array, like: jax.Array) -> jax.Array:
+def _pseudorandom_unit(count: jax.Array, like: jax.Array) -> jax.Array:
     """A unit vector that looks random. `jax.random` would cost more than a small loss does."""
     bits = count * len(like) + jnp.arange(1, len(like) + 1, dtype=jnp.uint32)
     for _ in range(2):

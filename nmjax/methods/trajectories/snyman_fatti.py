@@ -10,9 +10,10 @@ from nmjax.core import checks
 from nmjax.core.space import Space
 from nmjax.core.status import Status, first_that_holds
 from nmjax.methods.method import Method
-from nmjax.methods.protocol import Evaluation, Reply, choose
-from nmjax.methods.trajectories.descent import Descent, DescentState, Point, make_descent
+from nmjax.methods.protocol import Evaluation, Reply, choose, restart_if
 from nmjax.methods.trajectories.leapfrog import Flight, at_rest, fly
+from nmjax.methods.trajectories.local import make_descent
+from nmjax.methods.wrappers.descent import Descent, DescentState, Point
 
 
 class Confidence(NamedTuple):
@@ -53,7 +54,7 @@ class SnymanFattiState(NamedTuple):
 
 
 class SnymanFatti(NamedTuple):
-    """From each start: fly, descend from the lowest point passed, and count the minimum."""
+    """From each start: follow the particle, descend from its lowest point, and count the result."""
 
     confidence: float
     descent: Descent
@@ -80,10 +81,10 @@ class SnymanFatti(NamedTuple):
     def step(
         self, state: SnymanFattiState, evaluation: Evaluation
     ) -> tuple[SnymanFattiState, Reply]:
-        flight, is_spent = fly(state.flight, evaluation)
+        flight, has_landed = fly(state.flight, evaluation)
         descent, descending = self.descent.step(state.descent, evaluation)
         lowest = flight.lowest.weights
-        request = jnp.where(is_spent, lowest, flight.request)
+        request = jnp.where(has_landed, lowest, flight.request)
         flying = Reply(request, num_jacobians=0, num_hessians=0)
         reply = choose(state.is_descending, descending, flying)
 
@@ -109,17 +110,23 @@ class SnymanFatti(NamedTuple):
 
         restart = has_ended | is_bad_start
         after = SnymanFattiState(
-            flight=choose(restart, at_rest(lowest), flight),
+            flight=flight,
             start_value=start_value,
-            is_descending=(state.is_descending | is_spent) & ~restart,
-            descent=choose(
-                state.is_descending, descent, self.descent.init(lowest, evaluation.space)
+            is_descending=state.is_descending | has_landed,
+            descent=restart_if(
+                ~state.is_descending, self.descent, descent, lowest, evaluation.space
             ),
             tally=tally,
             lowest_value=lowest_value,
         )
         cost = jnp.where(restart, 1, reply.cost)
         return after, reply._replace(status=status, restart=restart, cost=cost)
+
+    def restarted(
+        self, state: SnymanFattiState, weights: jax.Array, space: Space
+    ) -> SnymanFattiState:
+        flight = at_rest(state.flight.lowest.weights)
+        return state._replace(flight=flight, is_descending=jnp.bool_(False))
 
     def info(self, state: SnymanFattiState) -> Confidence:
         return _confidence(state.tally, state.lowest_value)
@@ -136,10 +143,10 @@ def _count(
     tally: Tally, descent: DescentState, start_value: jax.Array, gtol: jax.Array, status: jax.Array
 ) -> Tally:
     """Add the minimum at which a descent ended."""
-    found, sizes = descent.lowest, descent.watch.sizes(descent.lowest.weights)
-    # What the descent left undone is small beside both its last gradient and all that it achieved.
-    undone = jnp.fmin(jnp.sum(jnp.abs(descent.watch.last.grad) * sizes), start_value - found.value)
-    error = jnp.sqrt(gtol) * undone + 8 * jnp.finfo(gtol.dtype).eps * jnp.abs(found.value)
+    found, sizes = descent.best, descent.test.sizes(descent.best.weights)
+    # Estimate how far above the minimum the descent stopped, from its last gradient and its fall.
+    scale = jnp.fmin(jnp.sum(jnp.abs(descent.test.last.grad) * sizes), start_value - found.value)
+    error = jnp.sqrt(gtol) * scale + 8 * jnp.finfo(gtol.dtype).eps * jnp.abs(found.value)
     is_same_point = jnp.all(jnp.abs(found.weights - tally.best.weights) <= 10 * gtol * sizes)
     is_same_value = jnp.abs(found.value - tally.best.value) <= error + tally.error
     is_hit = (tally.num_starts > 0) & (is_same_point | is_same_value)

@@ -1,4 +1,4 @@
-"""A cap on the step, which keeps one long stride from saturating a network's units."""
+"""A cap on the step, which keeps one long step from saturating a network's units."""
 
 from typing import NamedTuple
 
@@ -7,13 +7,11 @@ import jax.numpy as jnp
 
 from nmjax.methods.protocol import (
     Evaluation,
-    Gauges,
     Line,
     Search,
     Secant,
     State,
     Verdict,
-    gauges_of,
 )
 from nmjax.methods.sizes import LEEWAY, grown, relative_length, sizes_at
 
@@ -46,8 +44,9 @@ class CappedSearch(NamedTuple):
     def needs(self) -> tuple[str, ...]:
         return self.search.needs
 
-    def gauges(self, state: CapState) -> Gauges:
-        return gauges_of(self.search, state.search)
+    @property
+    def wrapped_field(self) -> str:
+        return "search"
 
     def init(self, weights: jax.Array) -> CapState:
         zero, no = jnp.zeros((), weights.dtype), jnp.bool_(False)

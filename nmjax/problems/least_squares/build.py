@@ -11,7 +11,7 @@ from nmjax.compiler.staging import parametric
 from nmjax.core import checks
 from nmjax.core.problem import Problem
 from nmjax.problems.least_squares.catalogue import CATALOGUE, Entry
-from nmjax.solve.objective import SumOfSquares
+from nmjax.solve.loss import SumOfSquares
 
 MGH_NAMES = tuple(CATALOGUE)
 

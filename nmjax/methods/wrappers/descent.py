@@ -1,0 +1,134 @@
+"""Run a local rule until a stopping test says that it has converged or failed.
+
+The drivers use this for a run with a `gtol`, and the global methods for each local descent.
+"""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from nmjax.core.space import Space
+from nmjax.core.status import Status, first_that_holds
+from nmjax.methods.protocol import (
+    Evaluation,
+    Reply,
+    Rule,
+    State,
+    as_arrays,
+    choose,
+    keep_if,
+    restart_if,
+)
+from nmjax.methods.traits import with_penalty
+
+
+class Point(NamedTuple):
+    """Weights, and the loss there."""
+
+    weights: jax.Array
+    value: jax.Array
+
+    @classmethod
+    def unseen(cls, weights: jax.Array) -> "Point":
+        return cls(weights, jnp.full((), jnp.inf, weights.dtype))
+
+    def or_lower(self, other: "Point") -> "Point":
+        return choose(other.value < self.value, other, self)
+
+
+class Decision(NamedTuple):
+    """What a stopping test makes of one evaluation."""
+
+    reply: Reply
+    """The rule's reply, perhaps with another status or another point to evaluate next."""
+    is_probe: jax.Array
+    """Whether the test wants that point for itself, so that the rule must not be told of it."""
+    restart: jax.Array
+    """Whether the rule is to start afresh from that point."""
+    sensitivity: jax.Array
+    """See `Result.sensitivity`."""
+
+    def restarting_if(self, condition: jax.Array, weights: jax.Array) -> "Decision":
+        """Where the condition holds, carry on with a fresh rule from `weights`."""
+        fresh = self.reply._replace(
+            weights=weights, cost=jnp.int32(1), status=int(Status.RUNNING), restart=False
+        )
+        reply = choose(condition, fresh, self.reply)
+        return self._replace(reply=reply, restart=self.restart | condition)
+
+
+class StoppingTest(Protocol):
+    """Decides when a descent is over. `ConvergenceTest` is the one in use."""
+
+    def init(self, weights: jax.Array) -> State:
+        """The state before the start has been evaluated."""
+
+    def check(
+        self, state: State, evaluation: Evaluation, reply: Reply, best: Point
+    ) -> tuple[State, Decision]:
+        """Take in an evaluation, the rule's reply to it, and the best iterate so far."""
+
+
+class DescentState(NamedTuple):
+    """State of `Descent`."""
+
+    local: State
+    test: State
+    best: Point
+    is_probe: jax.Array
+    sensitivity: jax.Array
+
+
+class Descent(NamedTuple):
+    """A local rule, and the test that stops it."""
+
+    local: Rule
+    test: StoppingTest
+
+    @property
+    def wrapped_field(self) -> str:
+        return "local"
+
+    @property
+    def stops_itself(self) -> bool:
+        return True
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(sorted({"grad", *self.local.needs}))
+
+    def init(self, weights: jax.Array, space: Space) -> DescentState:
+        local, zero = as_arrays(self.local.init(weights, space)), jnp.zeros((), weights.dtype)
+        test = self.test.init(weights)
+        return DescentState(local, test, Point.unseen(weights), jnp.bool_(False), zero)
+
+    def step(self, state: DescentState, evaluation: Evaluation) -> tuple[DescentState, Reply]:
+        local, reply = as_arrays(self.local.step(state.local, evaluation))
+        local = keep_if(~state.is_probe, local, state.local)
+        is_iterate = (reply.is_iterate | jnp.isinf(state.best.value)) & ~state.is_probe
+        reply = reply._replace(is_iterate=is_iterate)
+
+        # A global method may have asked for derivatives that this rule does not use.
+        if "jacobian" not in self.local.needs:
+            evaluation, reply = evaluation._replace(jacobian=None), reply._replace(num_jacobians=0)
+        if "hessian" not in self.local.needs:
+            reply = reply._replace(num_hessians=0)
+
+        evaluation = with_penalty(self.local, evaluation)
+        here = Point(evaluation.weights, evaluation.value)
+        best = choose(is_iterate & (here.value <= state.best.value), here, state.best)
+        test, (reply, is_probe, restart, sensitivity) = self.test.check(
+            state.test, evaluation, reply, best
+        )
+        local = restart_if(restart, self.local, local, reply.weights, evaluation.space)
+        return DescentState(local, test, best, is_probe, sensitivity), reply
+
+
+def local_status(evaluation: Evaluation, reply: Reply, is_best: jax.Array) -> jax.Array:
+    """The reply's status, unless the point is one from which no local rule can go on."""
+    return first_that_holds(
+        (reply.is_iterate & jnp.isnan(evaluation.value), Status.NON_FINITE),
+        (is_best & (jnp.sum(jnp.abs(evaluation.grad)) == 0), Status.CONVERGED),
+        (True, reply.status),
+    )
