@@ -1,4 +1,4 @@
-"""The README's recipe against scikit-learn's MLP, on held-out rows of three of its data sets.
+"""The manual's recipe against scikit-learn's MLP, on held-out rows of three of its data sets.
 
 The recipe was chosen on ten other sets. scikit-learn's network has its defaults, after scaling.
 """

@@ -14,9 +14,9 @@ import jax
 
 T = TypeVar("T")
 
-# In operations. Measured with JAX 0.10, each takes up half a map or less.
+# The cache's size is counted in operations. With JAX 0.10, each takes half a memory map or less.
 _CAPACITY = 60_000
-_LEAST = 100  # what even an empty program counts as
+_LEAST = 100  # Even an empty program counts as this many.
 
 _programs = cachetools.LRUCache[Hashable, tuple[Any, int]](_CAPACITY, lambda entry: entry[1])
 _lock = threading.Lock()
@@ -34,9 +34,9 @@ def remembered(key: Hashable, make: Callable[[], T], operations: Callable[[], in
 
 
 def jax_settings() -> Hashable:
-    """Part of the key of what is compiled ahead of time, and so not by `jax.jit`'s own cache.
+    """A value that changes with any setting of JAX that affects compiled code, for use in a key.
 
-    JAX traces a function again exactly when a setting that affects its code has changed.
+    JAX traces a function again exactly when such a setting has changed, so a trace will serve.
     """
     return _nothing.trace().jaxpr
 

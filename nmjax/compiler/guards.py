@@ -26,7 +26,7 @@ from nmjax.compiler import jaxprs
 
 Store = Callable[[jax.Array], jax.Array]
 
-# These need a number to equal itself: `x == x`, `x - x` and `x / x` must be exact.
+# These go wrong if one number is rounded in two ways: `x == x`, `x - x` and `x / x` must be exact.
 _COMPARING = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "sub", "div"})
 # The jaxprs of these are kernels, or combine two scalars, and can hold no guard.
 _KERNELS = ("scatter", "reduce", "select_and", "pallas")

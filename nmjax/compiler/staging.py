@@ -1,10 +1,13 @@
-"""Compile users' functions once, and still see the globals that they read change.
+"""Compile users' functions once, and still notice when a global that they read has changed.
 
-`jax.jit` remembers a function by its identity. It therefore recompiles a closure that is built
-anew, and silently keeps the old answer when a global changes. `stage` traces the function on every
-call instead, and returns a `Program` that is equal to any other that does the same arithmetic, so
-that jit's cache is keyed by what was traced. Functions made of nmjax's own code alone read no
-globals, and skip the tracing.
+`jax.jit` remembers a function by its identity. It therefore compiles again for a closure that is
+built anew, and silently keeps the old answer when a global changes. `stage` instead traces the
+function at every call, and returns a `Program`. Two programs have equal `Code` if they do the same
+arithmetic, so the code is the key to the cache. A function that holds only nmjax's own code is
+called sealed. It reads no globals, so it need not be traced again.
+
+Two things can still go stale, as they do in JAX itself: a function that the user has jitted, or
+passed to `jax.closure_convert`, and a NumPy array that is changed in place after one has read it.
 """
 
 import dataclasses
@@ -41,7 +44,7 @@ class Code:
         return jaxprs.shapes_of(self.jaxpr.invars[: self.num_data])
 
     def guarded(self, store: guards.Store = guards.stored_anywhere) -> "Code":
-        """The form in which to compile it."""
+        """The form in which to compile it. See `guards`."""
         return dataclasses.replace(self, jaxpr=guards.guarded(self.jaxpr, store))
 
     def count_operations(self) -> int:
@@ -161,17 +164,17 @@ def _trace_again(call: _Call, data: list[Any], args: tuple[PyTree, ...]) -> tupl
 
 
 def _may_be_stale(jaxpr: core.Jaxpr) -> bool:
-    """Whether part of a trace may have come from JAX's memory of a function that it was handed.
+    """Whether part of a trace may have come from one of JAX's own caches.
 
-    JAX remembers the body of a loop, a branch, a solver and the like by its identity. So any
-    operation that holds a function counts, unless it is known not to be of that kind.
+    JAX caches the body of a loop, a branch or a solver by the identity of its function. So every
+    operation that holds a function is suspect, unless it is known to be safe.
     """
 
     def is_suspect(eqn: Any) -> bool:
         name = eqn.primitive.name
-        if name == "select_n":  # choosing by number is all that `vmap` leaves of a branch
+        if name == "select_n":  # `vmap` turns a branch into a selection by an integer.
             return eqn.invars[0].aval.dtype != bool
-        # Whoever jits a function asks for it to be remembered.
+        # A user who jits a function has asked for it to be cached.
         is_known = name in ("jit", "custom_jvp_call") or name.startswith(("scatter-", "scatter_"))
         return not is_known and jaxprs.is_nesting(eqn)
 

@@ -1,4 +1,8 @@
-"""Users' numbers on their way into JAX, which would drop a mask or cast to 32 bits in silence."""
+"""Check users' numbers before JAX gets them, as it would silently drop a mask or cast to 32 bits.
+
+Each array is judged on its own. So the checks cannot see that two arrays will be subtracted, nor
+what the loss computes in NumPy.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -134,7 +138,7 @@ def _lost_differences(array: np.ndarray) -> str | None:
         size, spread = np.maximum(-low, high), high - low
         varies = (spread > _ROUNDING_NOISE * size) & (size > _FLOAT32.tiny)
         allowed = _MOST_ERROR * spread
-        if rows.shape[1] > 1 / _MOST_ERROR:  # a clock's many even ticks must stay apart too
+        if rows.shape[1] > 1 / _MOST_ERROR:  # Evenly spaced times must also stay distinct.
             steps = np.abs(np.diff(rows[:, : 2 * _FEW]))
             is_even = 2 * steps.min(1) > steps.max(1)
             allowed = np.where(is_even, np.minimum(allowed, steps.min(1) / 2), allowed)
@@ -142,8 +146,8 @@ def _lost_differences(array: np.ndarray) -> str | None:
         is_coarse = varies & (size * _FLOAT32.eps > allowed)
         (coarse,) = np.nonzero(is_coarse)
         for i in coarse[np.argsort(-size[coarse])[:_FEW]]:
-            # A row that sits among sound ones, as at the flat edge of an image, is no quantity of
-            # its own, and its small differences are small for the whole.
+            # A row whose values lie among those of sound rows, such as the flat edge of an image,
+            # is not a separate quantity. Its small differences then do not matter.
             is_near = (low <= high[i] + size[i] / 2) & (high >= low[i] - size[i] / 2)
             if np.any(varies & ~is_coarse & is_near):
                 continue

@@ -26,13 +26,17 @@ class Problem:
             it converges.
         max_evals: the most points that one trial may evaluate, its start included.
         gtol: the tolerance for convergence; see `minimize`.
-        goal_on: `goal_on(params, *args)`, a scalar such as an error rate, to hold against `goal`
+        goal_on: `goal_on(params, *args)`, a scalar such as an error rate, to compare with `goal`
             in place of the loss. It need not be differentiable.
-        has_aux: whether `loss` returns `(value, aux)`. Results then hold the `aux` at their params.
+        has_aux: whether `loss` returns `(value, aux)`. Results then hold the `aux` at their params,
+            which takes one more call of the loss that is not counted.
         bounds: `(lower, upper)`. Each is a number, None, or a pytree of those or of arrays, shaped
-            as the params are. A dict may leave out keys. The loss is never evaluated outside.
+            as the params are. A dict may leave out keys, and equal bounds fix a param. The loss is
+            never evaluated outside. A given start must lie inside, and a drawn one is moved there.
+            Methods step in transformed variables, so a learning rate applies to those.
         validation: `validation(params, *args)`, a loss on held-out data. Unless it meets the goal,
-            a trial returns the iterate at which this was lowest.
+            a trial returns the iterate at which this was lowest, among those that fit no worse
+            than the start.
         patience: stop once `validation` has not fallen in this many evaluations.
 
     Example:

@@ -1,4 +1,4 @@
-"""Between a user's pytree of params and the flat vector of weights that methods work on."""
+"""Convert between a user's pytree of params and the flat weights that methods work on."""
 
 import dataclasses
 import math
@@ -53,7 +53,7 @@ class Space:
         """Join NumPy or JAX leaves along a last axis. Any leading axes stay."""
         rows = []
         for leaf, shape in zip(leaves, self.shapes, strict=True):
-            stored = leaf.mT if self._is_turned(shape) else leaf
+            stored = leaf.mT if self._is_transposed(shape) else leaf
             rows.append(stored.reshape(*leaf.shape[: leaf.ndim - len(shape)], math.prod(shape)))
         return xp.concatenate(rows, axis=-1)
 
@@ -62,13 +62,13 @@ class Space:
         leaves, start = [], 0
         for shape, dtype in zip(self.shapes, self.dtypes, strict=True):
             stop = start + math.prod(shape)
-            order = -1 if self._is_turned(shape) else 1
+            order = -1 if self._is_transposed(shape) else 1
             stored = weights[..., start:stop].reshape(weights.shape[:-1] + shape[::order])
             leaves.append((stored.mT if order < 0 else stored).astype(dtype))
             start = stop
         return self.structure.unflatten(leaves)
 
-    def _is_turned(self, shape: tuple[int, ...]) -> bool:
+    def _is_transposed(self, shape: tuple[int, ...]) -> bool:
         return self.by_columns and len(shape) == 2
 
 

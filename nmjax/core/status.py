@@ -10,22 +10,28 @@ from jax.typing import ArrayLike
 
 
 class Status(enum.IntEnum):
-    """An integer code that prints as a word."""
+    """Why a run stopped. It is an integer code that prints as a word, and equals that word.
+
+    Attributes:
+        RUNNING: the run has not stopped. This is never in a result.
+        GOAL_MET: the loss, or whatever else the goal is on, fell to the goal.
+        CONVERGED: the gradient vanished. With no goal this is a success. With a goal, the run is
+            at a minimum above it.
+        MAX_EVALS: the budget ran out. Raise `max_evals`, or rescale params of very different sizes.
+        STALLED: no step lowers the loss, or it has a kink. Try float64, rescale the params, or
+            check the gradient. If the params are huge, the loss may have no minimum.
+        NON_FINITE: the loss or its gradient is NaN or infinite, at the start or after a step that
+            no search checked.
+        STOPPED_EARLY: the validation loss stopped falling. With no goal this is a success.
+    """
 
     RUNNING = 0
-    """Never in a result."""
     GOAL_MET = 1
-    """The loss, or what the goal is on, fell to the goal."""
     CONVERGED = 2
-    """The gradient vanished. A success if there is no goal; else a minimum above the goal."""
     MAX_EVALS = 3
-    """The budget ran out. Raise `max_evals`, or rescale params of very different sizes."""
     STALLED = 4
-    """No step lowers the loss, or it has a kink. Try float64, rescale, or check the gradient."""
     NON_FINITE = 5
-    """The loss or gradient is NaN or infinite at the start, or after a step with no search."""
     STOPPED_EARLY = 6
-    """The validation loss stopped falling. A success if there is no goal."""
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -53,7 +59,7 @@ def first_that_holds(*reasons: tuple[ArrayLike, ArrayLike]) -> jax.Array:
 
 
 def _code(status: Any) -> Any:
-    """What prints as a word also equals that word."""
+    """The integer code of a status, or of its name."""
     if isinstance(status, str):
         status = Status.__members__.get(status.upper(), -1)
     return int(status) if isinstance(status, Status) else status

@@ -26,7 +26,7 @@ class Slot(NamedTuple):
 def per_trial(rows: Any) -> PerTrial:
     """Mark an array in a problem's `args`, so that trial number i is given `rows[i]` in its place.
 
-    It serves for bootstraps, folds, and one fit for each of many curves. There are as many trials
+    Use it for bootstraps, for folds, or to fit each of many curves. There are as many trials
     as rows.
 
     Example:

@@ -20,11 +20,13 @@ class Result:
 
     Attributes:
         params: the iterate that met the goal, else the best one found, by `validation` if given.
-        value: the loss at `params`.
+        value: the loss at `params`. It is never above the loss at the start, unless the run had a
+            `goal_on` or its method added a penalty.
         success: whether the goal was met or, with no goal, whether the run converged or stopped
             early.
         status_code: `status`, as a plain array.
-        num_evals: every point evaluated, the start and rejected points included.
+        num_evals: every point evaluated, including the start, rejected points, and any that the
+            convergence test or an Optax line search asked for.
         num_grads: the points whose gradient the method needed.
         num_steps: the steps accepted.
         info: whatever else the method reports, or None.
@@ -34,7 +36,8 @@ class Result:
             by its own size. It is 0 if the last steps did not show that.
         validation: the validation loss at `params`, or None.
         aux: with `has_aux`, what the loss returns beside its value at `params`.
-        history: with `history=True`, a `History` of every evaluation.
+        history: with `history=True`, a `History` of every evaluation. It has `max_evals` entries
+            from `minimize`, and as many as the longest trial needs from `run_trials`.
         num_hessians: the points whose Hessian the method needed; 0 for most methods. None if the
             trials are from a store that does not hold it.
     """

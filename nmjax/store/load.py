@@ -31,7 +31,8 @@ def load(
     """Read what `run_trials`, `compare` or `sweep` stored. It needs no problem, and runs no code.
 
     If the run is unfinished, or still going, it warns, and returns the trials up to the first one
-    that has not ended. A damaged store raises `StoreError`.
+    that has not ended. A damaged store raises `StoreError`. A loaded study has no times or test
+    scores, and a sweep comes back as a plain study.
 
     Args:
         store: the folder.
