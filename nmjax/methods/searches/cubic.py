@@ -1,4 +1,4 @@
-"""Backtracking by cubic interpolation, under Zhang and Hager's averaged reference."""
+"""Backtracking by cubic interpolation, under Zhang and Hager's nonmonotone Armijo condition."""
 
 from typing import NamedTuple
 
@@ -8,33 +8,35 @@ import jax.numpy as jnp
 from nmjax.methods.numerics import rounding
 from nmjax.methods.protocol import Evaluation, Gauges, Line, Secant, Verdict
 from nmjax.methods.searches.horizon import Average, AveragedHorizon
-from nmjax.methods.searches.lines import MARGIN, MAX_TRIES, descending, fall_along
-from nmjax.methods.searches.wolfe import Sample, cubic_minimum
+from nmjax.methods.searches.lines import (
+    MARGIN,
+    MAX_TRIES,
+    Sample,
+    cubic_minimum,
+    ensure_descent,
+    measure_decrease,
+)
 
 _SLOPE_RTOL = 1e-4
-_IDLE_EVALS = 30  # and a fifth of those spent, since a slow run is also an uneven one
+_PATIENCE = 30  # evaluations without progress
 
 
 class CubicState(NamedTuple):
-    """State of `CubicSearch`."""
-
     average: Average
     origin_slope: jax.Array
-    tries: jax.Array
-    lowest: jax.Array
-    """The loss, when it last fell by more than rounding."""
-    flattest: jax.Array
-    """The least 1-norm of the gradient since then."""
-    idle: jax.Array
-    """The evaluations since either of those fell."""
-    spent: jax.Array
+    tries: jax.Array  # on the current line
+    lowest: jax.Array  # the loss, when it last fell by more than rounding error
+    flattest: jax.Array  # the smallest 1-norm of the gradient since then
+    idle: jax.Array  # evaluations since either of those fell
+    spent: jax.Array  # evaluations in all
 
 
 class CubicSearch(NamedTuple):
-    """Shorten t until E(w + t d) <= an average of the past values + 1e-4 t <g, d>.
+    """Shorten t until E(w + t d) <= an average of the past losses + 1e-4 t <g, d>.
 
-    It never lengthens a step: a quasi-Newton direction that has damping does not need that. Once
-    precision has run out, so that neither the loss nor the gradient falls, it gives up.
+    Cubic interpolation cuts a rejected t to between a tenth and a half. A step is never lengthened,
+    since a damped quasi-Newton update needs no curvature condition. The search gives up once
+    precision has run out, so that neither the loss nor the gradient falls any more.
     """
 
     horizon: AveragedHorizon = AveragedHorizon(0.5)
@@ -52,38 +54,41 @@ class CubicSearch(NamedTuple):
         return CubicState(average, jnp.zeros_like(inf), zero, inf, inf, zero, zero)
 
     def begin(self, state: CubicState, line: Line, last: Secant) -> tuple[CubicState, Line]:
-        line, slope = descending(line)
-        value, steepness = line.origin_value, jnp.sum(jnp.abs(line.origin_grad))
+        line, slope = ensure_descent(line)
+        value, grad_norm = line.origin_value, jnp.sum(jnp.abs(line.origin_grad))
         has_fallen = value + rounding(value) < state.lowest
-        is_flatter = has_fallen | (steepness < state.flattest)
-        return state._replace(
+        has_progressed = has_fallen | (grad_norm < state.flattest)
+        state = state._replace(
             average=self.horizon.add(state.average, value),
             origin_slope=slope,
             tries=jnp.int32(0),
             lowest=jnp.where(has_fallen, value, state.lowest),
-            flattest=jnp.where(is_flatter, steepness, state.flattest),
-            idle=jnp.where(is_flatter, 0, state.idle),
-        ), line
+            flattest=jnp.where(has_progressed, grad_norm, state.flattest),
+            idle=jnp.where(has_progressed, 0, state.idle),
+        )
+        return state, line
 
     def judge(
         self, state: CubicState, line: Line, evaluation: Evaluation
     ) -> tuple[CubicState, Verdict]:
         origin = Sample(jnp.zeros_like(evaluation.value), line.origin_value, state.origin_slope)
-        trial = Sample(line.step_size, evaluation.value, jnp.sum(evaluation.grad * line.direction))
-        fall = fall_along(line, trial.height, (origin.slope + trial.slope) / 2)
-        slack = jnp.maximum(state.average.reference - origin.height, 0)
-        is_spent = state.idle >= _IDLE_EVALS + state.spent // 5
-        accepted = (fall + slack >= -_SLOPE_RTOL * trial.t * origin.slope) & ~is_spent
+        trial = Sample.of(line, evaluation)
+        decrease = measure_decrease(line, trial.height, (origin.slope + trial.slope) / 2)
+        allowed_rise = jnp.maximum(state.average.reference - origin.height, 0)
+        # A slow run also progresses unevenly, so the wait grows by a fifth of the run's length.
+        has_stalled = state.idle >= _PATIENCE + state.spent // 5
+        accepted = (decrease + allowed_rise >= -_SLOPE_RTOL * trial.t * origin.slope) & ~has_stalled
 
-        aim, _ = cubic_minimum(origin, trial)
-        retry = line._replace(step_size=trial.t * jnp.minimum(jnp.fmax(aim, MARGIN), 0.5))
-        # After a step that was far too short, the next is longer. That leads somewhere.
+        minimiser, _ = cubic_minimum(origin, trial)
+        retry = line._replace(step_size=trial.t * jnp.minimum(jnp.fmax(minimiser, MARGIN), 0.5))
+        # A step that still slopes steeply down is not idle: it was too short, and the next grows.
         is_idle = ~(accepted & (trial.slope < origin.slope / 2))
         state = state._replace(
             tries=state.tries + 1,
             idle=state.idle + is_idle.astype(jnp.int32),
             spent=state.spent + 1,
-            # An Optax loop may go on, with another loss, so the record is not held against it.
-            lowest=jnp.where(is_spent, jnp.inf, state.lowest),
+            # An Optax loop may carry on with another loss, so a stall clears the record.
+            lowest=jnp.where(has_stalled, jnp.inf, state.lowest),
         )
-        return state, Verdict(accepted, is_spent | (~accepted & (state.tries > MAX_TRIES)), retry)
+        gave_up = has_stalled | (~accepted & (state.tries > MAX_TRIES))
+        return state, Verdict(accepted, gave_up, retry)

@@ -7,28 +7,28 @@ import jax.numpy as jnp
 
 from nmjax.methods.numerics import norm, typical_size
 from nmjax.methods.protocol import Evaluation, Line, Secant, Verdict
-from nmjax.methods.searches.lines import MAX_TRIES, descending, fall_along
+from nmjax.methods.searches.lines import MAX_TRIES, ensure_descent, measure_decrease
 
-# After an overflow, Møller's update would damp the next step to nothing.
-_WORST_RATIO = -100
+# Without a bound on the gain ratio, one overflow would damp the next step to nothing.
+_MIN_GAIN_RATIO = -100
 
 
 class MollerState(NamedTuple):
-    """State of `MollerSearch`. Slopes and curvatures are per unit of distance."""
+    """Slopes and curvatures are per unit of distance, not of step size."""
 
-    least_probe: jax.Array
-    length: jax.Array
-    """Of the line's direction."""
+    least_probe: jax.Array  # the shortest distance over which to measure the curvature
+    length: jax.Array  # of the line's direction
     origin_slope: jax.Array
-    curvature: jax.Array
-    """NaN until the probe has measured it."""
-    damping: jax.Array
-    """Møller's lambda; zero before the first line."""
+    curvature: jax.Array  # NaN until the probe has measured it
+    damping: jax.Array  # Møller's lambda, or zero before the first line
     tries: jax.Array
 
 
 class MollerSearch(NamedTuple):
-    """Probe the curvature c, step by -slope / (c + damping), and adapt the damping to the fall."""
+    """Measure the curvature c with one extra gradient, and step by -slope / (c + damping).
+
+    The damping follows the gain ratio: the actual decrease over the predicted one.
+    """
 
     probe: float = 5e-5
     initial_damping: float = 1e-12
@@ -43,11 +43,11 @@ class MollerSearch(NamedTuple):
         return MollerState(probe, zero, zero, zero, zero, jnp.int32(0))
 
     def begin(self, state: MollerState, line: Line, last: Secant) -> tuple[MollerState, Line]:
-        line, slope = descending(line)
+        line, slope = ensure_descent(line)
         length = norm(line.direction)
         length = jnp.where(length > 0, length, 1)
         slope /= length
-        # A fixed probe would be lost in the rounding of large weights, or of any in float32.
+        # Møller's probe is fixed. That would be lost in rounding for large weights, or in float32.
         size = jnp.sum(jnp.abs(line.origin * line.direction)) / length
         probe = jnp.maximum(state.least_probe, float(jnp.finfo(size.dtype).eps) ** 0.5 * size)
         damping = jnp.where(state.damping > 0, state.damping, -self.initial_damping * slope)
@@ -66,17 +66,21 @@ class MollerSearch(NamedTuple):
             jnp.isnan(evaluation.value), jnp.nan, (slope - state.origin_slope) / distance
         )
         curvature = jnp.where(is_probe, measured, state.curvature)
+        # The damped curvature must be positive.
         convex = jnp.where(curvature + state.damping <= 0, -2 * curvature, state.damping)
 
-        fall = fall_along(line, evaluation.value, state.length * (slope + state.origin_slope) / 2)
-        ratio = jnp.fmax(fall / (-distance * state.origin_slope / 2), _WORST_RATIO)
-        adapted = jnp.where(ratio >= 0.75, state.damping / 4, state.damping)
-        adapted += jnp.where(ratio < 0.25, (curvature + state.damping) * (1 - ratio), 0)
+        mean_slope = state.length * (slope + state.origin_slope) / 2
+        decrease = measure_decrease(line, evaluation.value, mean_slope)
+        # The thresholds and the factors are Møller's.
+        gain_ratio = jnp.fmax(decrease / (-distance * state.origin_slope / 2), _MIN_GAIN_RATIO)
+        adapted = jnp.where(gain_ratio >= 0.75, state.damping / 4, state.damping)
+        adapted += jnp.where(gain_ratio < 0.25, (curvature + state.damping) * (1 - gain_ratio), 0)
 
         damping = jnp.where(is_probe, convex, adapted)
         newton = -state.origin_slope / (curvature + damping) / state.length
+        # If the probe was not finite, probe again closer in.
         retry = line._replace(step_size=jnp.where(jnp.isnan(newton), line.step_size / 10, newton))
-        accepted = (fall >= 0) & (~is_probe | (state.origin_slope == 0))
+        accepted = (decrease >= 0) & (~is_probe | (state.origin_slope == 0))
         gave_up = ~accepted & (state.tries >= MAX_TRIES)
         state = state._replace(curvature=curvature, damping=damping, tries=state.tries + 1)
         return state, Verdict(accepted, gave_up, retry)

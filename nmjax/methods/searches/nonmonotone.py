@@ -1,4 +1,9 @@
-"""Backtracking under the nonmonotone test of Grippo, Lampariello and Lucidi (1986)."""
+"""Backtracking under the nonmonotone Armijo condition of Grippo, Lampariello and Lucidi (1986).
+
+This is eq. 10 of Plagianakos, Magoulas and Vrahatis (2002). A step is compared with a reference
+value, such as the largest recent loss, so the loss may rise for a while. `horizon.py` has the ways
+to choose that reference.
+"""
 
 from typing import NamedTuple
 
@@ -6,25 +11,18 @@ import jax
 import jax.numpy as jnp
 
 from nmjax.methods.protocol import Evaluation, Gauges, Line, Secant, State, Verdict
-from nmjax.methods.searches.horizon import AnyHorizon, AveragedHorizon
-from nmjax.methods.searches.lines import downhill
+from nmjax.methods.searches.horizon import AnyHorizon, Window
+from nmjax.methods.searches.lines import steepest_descent
 
-# Halving an uphill step may never pass the test. After this many halvings, go downhill instead.
-UPHILL_HALVINGS = 10
+_MAX_UPHILL_HALVINGS = 10
 
 
 class NonmonotoneState(NamedTuple):
-    """State of `NonmonotoneSearch`."""
-
-    window: jax.Array
-    """A ring of the values at the latest iterates."""
+    window: jax.Array  # with `newest`, the two fields of a `Window`
     newest: jax.Array
-    """The position in it of the current one."""
     reference: jax.Array
-    """The largest of them within the horizon, or else their average."""
     horizon_state: State
-    rejections: jax.Array
-    """On the current line."""
+    rejections: jax.Array  # on the current line
 
 
 class NonmonotoneSearch(NamedTuple):
@@ -39,9 +37,7 @@ class NonmonotoneSearch(NamedTuple):
         return ()
 
     def gauges(self, state: NonmonotoneState) -> Gauges:
-        # An adaptive horizon has its length in its state, a fixed one in itself, and a mean none.
-        length = getattr(state.horizon_state or self.horizon, "length", None)
-        return Gauges(state.reference, length)
+        return Gauges(state.reference, self.horizon.current_length(state.horizon_state))
 
     def init(self, weights: jax.Array) -> NonmonotoneState:
         window = jnp.full(self.horizon.longest + 1, -jnp.inf, weights.dtype)
@@ -52,33 +48,33 @@ class NonmonotoneSearch(NamedTuple):
     def begin(
         self, state: NonmonotoneState, line: Line, last: Secant
     ) -> tuple[NonmonotoneState, Line]:
-        if isinstance(self.horizon, AveragedHorizon):
-            average = self.horizon.add(state.horizon_state, line.origin_value)
-            fresh = state._replace(reference=average.reference, rejections=jnp.int32(0))
-            return fresh._replace(horizon_state=average), line
-
-        horizon_state, horizon = self.horizon.update(state.horizon_state, last)
-        size = len(state.window)
-        newest = jnp.where(state.newest == size - 1, 0, state.newest + 1)
-        age = newest - jnp.arange(size, dtype=jnp.int32)
-        age = jnp.where(age < 0, age + size, age)
-        value = jnp.where(jnp.isfinite(line.origin_value), line.origin_value, -jnp.inf)
-        window = jnp.where(age == 0, value, state.window)
-        reference = jnp.max(jnp.where(age <= horizon, window, -jnp.inf))
-        return NonmonotoneState(window, newest, reference, horizon_state, jnp.int32(0)), line
+        horizon_state, window, reference = self.horizon.update(
+            state.horizon_state, Window(state.window, state.newest), line.origin_value, last
+        )
+        return NonmonotoneState(*window, reference, horizon_state, rejections=jnp.int32(0)), line
 
     def judge(
         self, state: NonmonotoneState, line: Line, evaluation: Evaluation
     ) -> tuple[NonmonotoneState, Verdict]:
+        # The paper does not clip the slope at 0, and so lets an uphill step end above the
+        # reference. A NaN value fails the comparison, and is rejected.
         slope = jnp.sum(line.origin_grad * line.step)
-        # As printed, the test would let a long uphill step end above the reference.
         accepted = evaluation.value <= state.reference + self.slope_rtol * jnp.minimum(slope, 0)
 
-        instead, is_broken = downhill(line)
-        turn = is_broken | ((state.rejections == UPHILL_HALVINGS) & (slope >= 0))
-        retry = line._replace(
-            direction=jnp.where(turn, instead, line.direction),
-            step_size=jnp.where(turn, 1, line.step_size / 2),
-        )
+        retry = _backtrack(line, slope, state.rejections)
         gave_up = ~accepted & (state.rejections.astype(slope.dtype) >= self.max_backtracking_steps)
         return state._replace(rejections=state.rejections + 1), Verdict(accepted, gave_up, retry)
+
+
+def _backtrack(line: Line, slope: jax.Array, rejections: jax.Array) -> Line:
+    """Halve the step, or switch to -g where halving may never pass the test.
+
+    The paper leaves two such cases open: a step that is not finite, and one that points uphill, as
+    it does after a negative Barzilai-Borwein rate.
+    """
+    fallback, is_non_finite = steepest_descent(line)
+    falls_back = is_non_finite | ((rejections == _MAX_UPHILL_HALVINGS) & (slope >= 0))
+    return line._replace(
+        direction=jnp.where(falls_back, fallback, line.direction),
+        step_size=jnp.where(falls_back, 1, line.step_size / 2),
+    )

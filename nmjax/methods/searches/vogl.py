@@ -7,23 +7,21 @@ import jax.numpy as jnp
 
 from nmjax.methods.protocol import Evaluation, Line, Secant, Verdict
 
-_SMALLEST_GAIN = 1e-30
+_MIN_GAIN = 1e-30  # the search gives up before the gain underflows in float32
 
 
 class VoglState(NamedTuple):
-    """State of `VoglSearch`."""
-
-    gain: jax.Array
-    """What the proposed steps are multiplied by."""
-    proposal: jax.Array
-    """The direction before momentum was added."""
+    gain: jax.Array  # the current rate over the initial one
+    proposal: jax.Array  # the direction before momentum was added
     is_retry: jax.Array
 
 
 class VoglSearch(NamedTuple):
     """Try (1 - m) gain d + m s. If E rises past `max_ratio` times itself, try gain d alone.
 
-    The gain is multiplied by `increase` when E falls, and by `decrease` when a step is undone.
+    The gain is multiplied by `increase` when E falls, and by `decrease` when a step is undone. A
+    smaller rise leaves it alone, as in the paper, so with a rate that is only just too high, the
+    loss can climb for ever.
     """
 
     momentum: float = 0.0
@@ -40,9 +38,8 @@ class VoglSearch(NamedTuple):
 
     def begin(self, state: VoglState, line: Line, last: Secant) -> tuple[VoglState, Line]:
         step = (1 - self.momentum) * state.gain * line.direction + self.momentum * last.step
-        return VoglState(state.gain, line.direction, jnp.bool_(False)), line._replace(
-            direction=step
-        )
+        state = VoglState(state.gain, line.direction, is_retry=jnp.bool_(False))
+        return state, line._replace(direction=step)
 
     def judge(
         self, state: VoglState, line: Line, evaluation: Evaluation
@@ -53,6 +50,6 @@ class VoglSearch(NamedTuple):
             accepted, jnp.where(rise < 0, self.increase, 1), self.decrease
         )
         # If the gain cannot fall, the step just undone would be tried again for ever.
-        gave_up = ~accepted & state.is_retry & ((gain == state.gain) | (gain < _SMALLEST_GAIN))
+        gave_up = ~accepted & state.is_retry & ((gain == state.gain) | (gain < _MIN_GAIN))
         retry = line._replace(direction=state.proposal, step_size=gain)
         return VoglState(gain, state.proposal, jnp.bool_(True)), Verdict(accepted, gave_up, retry)
