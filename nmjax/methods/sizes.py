@@ -1,4 +1,4 @@
-"""How large a change is large, for each weight. The start has to tell."""
+"""The natural scale, or size, of each weight. Step caps and preconditioners are relative to it."""
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,19 @@ LEEWAY = 4
 def sizes_at(weights: jax.Array, grad: jax.Array) -> jax.Array:
     """A positive scale for each weight. It does not depend on the units of the loss.
 
-    A weight may be small by nature, or only by chance. In the first case its gradient is large to
-    match, so it counts as no smaller than the change that would move the loss as others do.
+    A weight may start near zero although its natural scale is large. Its gradient tells the two
+    cases apart, because a weight whose scale is really small has a large gradient. So its magnitude
+    counts as at least the change that would move the loss 1.5 times as much as mean|w g|.
     """
     magnitudes, slopes = jnp.abs(weights), jnp.abs(grad)
-    telling_change = 1.5 * jnp.mean(magnitudes * slopes) / slopes
-    own = jnp.maximum(magnitudes, jnp.fmin(telling_change, jnp.max(magnitudes)))
+    by_gradient = 1.5 * jnp.mean(magnitudes * slopes) / slopes
+    scales = jnp.maximum(magnitudes, jnp.fmin(by_gradient, jnp.max(magnitudes)))
     typical = typical_size(weights)
-    return jnp.where(own > 0, jnp.clip(typical, own / LEEWAY, own * LEEWAY), typical)
+    return jnp.where(scales > 0, jnp.clip(typical, scales / LEEWAY, scales * LEEWAY), typical)
 
 
 def grown(sizes: jax.Array, weights: jax.Array) -> jax.Array:
-    """A layer that only began small, as output layers often do, is soon like the others."""
+    """Let small sizes grow with their weights, since output layers often only start small."""
     return jnp.maximum(sizes, jnp.minimum(LEEWAY * jnp.abs(weights), typical_size(weights)))
 
 

@@ -8,7 +8,7 @@ import scipy.optimize
 import nmjax
 from nmjax.core.space import space_of
 from nmjax.methods import Bfgs, Evaluation, Lbfgs, Secant
-from nmjax.methods.directions.damping import BOLDNESS
+from nmjax.methods.directions.damping import INITIAL_SCALE
 from nmjax.methods.sizes import sizes_at
 from tests.helpers import optax_step, points_evaluated, rosenbrock
 
@@ -38,7 +38,7 @@ def test_undamped_unscaled_bfgs_is_scipys(seed):
     peer = None
     for g, s, y, proposal, _ in steps:
         if peer is None:
-            peer = scipy.optimize.BFGS(init_scale=BOLDNESS * (s @ y) / (y @ guess @ y) * guess)
+            peer = scipy.optimize.BFGS(init_scale=INITIAL_SCALE * (s @ y) / (y @ guess @ y) * guess)
             peer.initialize(len(g), "inv_hess")
         peer.update(s, y)
         np.testing.assert_allclose(proposal, -peer.dot(g), rtol=1e-7, atol=1e-10)
@@ -55,7 +55,7 @@ def test_the_dense_update_is_the_documented_one(phi):
         trust = 0.4 * (s @ bs) / (s @ bs - s @ true_y) if was_damped[-1] else 1
         y = trust * true_y + (1 - trust) * bs
         hy, sy = h @ y, s @ y
-        tau = np.clip(s @ bs / sy, 1, 1.3) if k else BOLDNESS * sy / (y @ hy)
+        tau = np.clip(s @ bs / sy, 1, 1.3) if k else INITIAL_SCALE * sy / (y @ hy)
         v = s / sy - hy / (y @ hy)
         h = tau * (h - np.outer(hy, hy) / (y @ hy) + phi * (y @ hy) * np.outer(v, v))
         h += np.outer(s, s) / sy
@@ -70,7 +70,7 @@ def test_undamped_plain_lbfgs_is_scipys(memory):
         if s.any():
             pairs = [*pairs, (s, y)][-memory:]
             # SciPy starts from the identity, so change to variables in which our diagonal is that.
-            root = state.sizes * np.sqrt(BOLDNESS * (s @ y) / np.sum((y * state.sizes) ** 2))
+            root = state.sizes * np.sqrt(INITIAL_SCALE * (s @ y) / np.sum((y * state.sizes) ** 2))
             steps, changes = np.transpose(pairs, (1, 0, 2))
             peer = scipy.optimize.LbfgsInvHessProduct(steps / root, changes * root)
             np.testing.assert_allclose(proposal, -root * peer.matvec(root * g), rtol=1e-7)

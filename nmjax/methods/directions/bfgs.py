@@ -6,29 +6,24 @@ import jax
 import jax.numpy as jnp
 
 from nmjax.core.space import Space
-from nmjax.methods.directions.damping import BOLDNESS, DAMPING, damp
-from nmjax.methods.numerics import product
+from nmjax.methods.directions.damping import DAMPING, INITIAL_SCALE, damp
+from nmjax.methods.numerics import product, zero_unless_finite
 from nmjax.methods.protocol import Evaluation, Secant
 from nmjax.methods.sizes import sizes_at
 
 MAX_WEIGHTS = 2**14  # H then takes a gigabyte or two
-# Of all of H in one step. Faster, and it amplifies rounding errors in directions not yet explored.
-_MOST_GROWTH = 1.3
-_RECALL = 0.7
+# H is only ever scaled up (Al-Baali, 1998), because the update soon corrects an H that is too
+# large. A larger factor than this amplifies rounding errors in directions not yet explored.
+_MAX_SELF_SCALING = 1.3
+_STIFFNESS_DECAY = 0.7  # per step
 
 
 class BfgsState(NamedTuple):
-    """State of `Bfgs`."""
-
     inverse_hessian: jax.Array
-    proposal: jax.Array
-    """-H g."""
-    slope: jax.Array
-    """<g, -H g>."""
-    stiffness: jax.Array
-    """The recent maximum of y² / <s, y>, a lower bound on the diagonal of the Hessian."""
-    is_guess: jax.Array
-    """Whether H has yet to learn from a step."""
+    proposal: jax.Array  # -H g
+    slope: jax.Array  # <g, -H g>
+    stiffness: jax.Array  # the recent maximum of y² / <s, y>, a lower bound on diag(Hessian)
+    is_guess: jax.Array  # whether H is still the initial diagonal
 
 
 class Bfgs(NamedTuple):
@@ -36,11 +31,11 @@ class Bfgs(NamedTuple):
 
     H <- tau (H - H y y'H / <y, H y> + phi <y, H y> v v') + s s' / <s, y>,
     where v = s / <s, y> - H y / <y, H y> and tau is <s, B s> / <s, y>, held within 1 to 1.3.
+    A `phi` of 1 gives BFGS, and 0 gives DFP.
     """
 
     damping: float = DAMPING
     phi: float = 1.0
-    """1 gives BFGS, and 0 DFP."""
     self_scaling: bool = True
 
     @property
@@ -65,36 +60,37 @@ class Bfgs(NamedTuple):
     ) -> tuple[BfgsState, jax.Array]:
         s, g = last.step, here.grad
         pair = damp(last, g, state.slope, self.damping)
-        # H is read just once for products: H y and the next proposal both follow from H g.
+        # One product with H is enough, because H y and the next proposal both follow from H g.
         hg = product(g, state.inverse_hessian)
         hy = (pair.y_share + pair.grad_share) * hg + pair.y_share * state.proposal
-        overshoot = jnp.sum(pair.grad_change(last, g) * hy) / pair.curvature
-        growth = jnp.clip(pair.expected_curvature / pair.curvature, 1, _MOST_GROWTH)
-        tau = jnp.where(state.is_guess, BOLDNESS / overshoot, growth if self.self_scaling else 1)
+        yhy_over_sy = jnp.sum(pair.grad_change(last, g) * hy) / pair.curvature
+        growth = jnp.clip(pair.expected_curvature / pair.curvature, 1, _MAX_SELF_SCALING)
+        later_tau = growth if self.self_scaling else 1
+        tau = jnp.where(state.is_guess, INITIAL_SCALE / yhy_over_sy, later_tau)
 
-        # The update is tau H + s u' + (H y) v'.
-        u = ((1 + tau * self.phi * overshoot) * s - tau * self.phi * hy) / pair.curvature
-        v = tau * ((self.phi - 1) / overshoot * hy - self.phi * s) / pair.curvature
-        updated = tau * state.inverse_hessian + s[:, None] * u[None] + hy[:, None] * v[None]
-        proposal = -(tau * hg + jnp.sum(s * g) * u + jnp.sum(hy * g) * v)
+        # Multiplied out, the update is tau H + s a' + (H y) b'.
+        a = ((1 + tau * self.phi * yhy_over_sy) * s - tau * self.phi * hy) / pair.curvature
+        b = tau * ((self.phi - 1) / yhy_over_sy * hy - self.phi * s) / pair.curvature
+        updated = tau * state.inverse_hessian + s[:, None] * a[None] + hy[:, None] * b[None]
+        proposal = -(tau * hg + jnp.sum(s * g) * a + jnp.sum(hy * g) * b)
 
-        # At the start, guess that each weight should move by its size. Guess again if rounding has
-        # spoilt H or swallowed the step, but spare the weights that are now known to be stiff.
+        # H is reset to a diagonal at the start, and if rounding has spoilt it or swallowed the
+        # step. That frees a weight whose moves were lost beside those of a far stiffer one.
         ulps = jnp.finfo(s.dtype).eps * jnp.abs(here.weights)
         has_moved = jnp.max(jnp.abs(s) - 2 * ulps) > 0
-        goes_on = pair.is_usable & has_moved & (overshoot > 0) & jnp.isfinite(overshoot)
-        shown = last.grad_change / pair.curvature * last.grad_change
-        shown = jnp.where(pair.is_usable & jnp.isfinite(shown), shown, 0)
-        stiffness = jnp.maximum(_RECALL * state.stiffness, shown)
-        guess = _guess(here, stiffness)
-        diagonal = jnp.where(jnp.eye(len(g), dtype=bool), guess[None], 0)
-        proposal = jnp.where(goes_on, proposal, -guess * g)
-        matrix = jnp.where(goes_on, updated, diagonal)
-        return BfgsState(matrix, proposal, jnp.sum(g * proposal), stiffness, ~goes_on), proposal
+        is_valid = pair.is_usable & has_moved & (yhy_over_sy > 0) & jnp.isfinite(yhy_over_sy)
+        stiffness = last.grad_change / pair.curvature * last.grad_change
+        stiffness = jnp.where(pair.is_usable & jnp.isfinite(stiffness), stiffness, 0)
+        stiffness = jnp.maximum(_STIFFNESS_DECAY * state.stiffness, stiffness)
+        diagonal = _initial_diagonal(here, stiffness)
+        initial = jnp.where(jnp.eye(len(g), dtype=bool), diagonal[None], 0)
+        proposal = jnp.where(is_valid, proposal, -diagonal * g)
+        matrix = jnp.where(is_valid, updated, initial)
+        return BfgsState(matrix, proposal, jnp.sum(g * proposal), stiffness, ~is_valid), proposal
 
 
-def _guess(here: Evaluation, stiffness: jax.Array) -> jax.Array:
-    """A diagonal for H."""
+def _initial_diagonal(here: Evaluation, stiffness: jax.Array) -> jax.Array:
+    """An H whose step moves no weight by more than its size, and a stiff weight by less."""
     sizes = sizes_at(here.weights, here.grad)
-    guess = jnp.minimum(sizes * (sizes / jnp.max(jnp.abs(here.grad) * sizes)), 1 / stiffness)
-    return jnp.where(jnp.isfinite(guess), guess, 0)
+    diagonal = jnp.minimum(sizes * (sizes / jnp.max(jnp.abs(here.grad) * sizes)), 1 / stiffness)
+    return zero_unless_finite(diagonal)

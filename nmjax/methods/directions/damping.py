@@ -1,4 +1,8 @@
-"""Powell's damping: one step may lower a quasi-Newton method's curvature only so far."""
+"""Powell's (1978) damping of a quasi-Newton update, which `Bfgs` and `Lbfgs` share.
+
+s is the last step, y the change in the gradient g along it, and B the estimate of the Hessian. If
+<s, y> is too small, y is moved towards B s. That keeps B positive definite with no Wolfe search.
+"""
 
 from typing import NamedTuple
 
@@ -8,25 +12,22 @@ import jax.numpy as jnp
 from nmjax.methods.numerics import zero_unless_finite
 from nmjax.methods.protocol import Secant
 
+# Steps across a plateau grow by at most 1 / DAMPING each. Powell's 0.2 lets them grow fivefold.
 DAMPING = 0.6
 
-# The usual first guess at the inverse Hessian, <s, y> / <y, y>, fits the stiffest directions, and
-# is too small for the rest. The updates mend too large a guess much sooner than too small a one.
-BOLDNESS = 2.5
+# The usual initial inverse Hessian, <s, y> / <y, y>, is multiplied by this. It fits the stiffest
+# directions and is too small for the rest, and updates correct too large an estimate much sooner.
+INITIAL_SCALE = 2.5
 
 
 class Damped(NamedTuple):
-    """A secant whose y has been moved towards the change B s that the model expected."""
+    """A secant pair whose y is replaced by `y_share` y + `grad_share` g, for the latest g."""
 
     y_share: jax.Array
     grad_share: jax.Array
-    """The damped y is `y_share` y + `grad_share` g, for the latest gradient g."""
-    curvature: jax.Array
-    """<s, y>."""
-    expected_curvature: jax.Array
-    """<s, B s>."""
-    is_usable: jax.Array
-    """False at the start, and unless a step was proposed and taken downhill."""
+    curvature: jax.Array  # <s, y>, after damping
+    expected_curvature: jax.Array  # <s, B s>
+    is_usable: jax.Array  # whether a step was proposed and taken downhill
 
     def grad_change(self, last: Secant, grad: jax.Array) -> jax.Array:
         """The damped y."""
@@ -36,19 +37,21 @@ class Damped(NamedTuple):
 def damp(last: Secant, grad: jax.Array, proposed_slope: jax.Array, damping: float) -> Damped:
     """Keep <s, y> at or above `damping` <s, B s>.
 
-    `proposed_slope` is <g, p> for the last proposal p = -g / B. It gives B s without B.
+    `proposed_slope` is <g, p> for the last proposal p, which solved B p = -g for the gradient at
+    that time. The step s is a fraction of p, so B s is known without forming B.
     """
     s, y = last
     curvature = jnp.sum(s * y)
     slope = jnp.sum(s * grad) - curvature  # where the step began
     fraction = slope / proposed_slope
     expected = -fraction * slope
-    least = damping * expected
-    trust = jnp.where(curvature < least, (expected - least) / (expected - curvature), 1)
+    minimum = damping * expected
+    # The damped y is theta y + (1 - theta) B s.
+    theta = jnp.where(curvature < minimum, (expected - minimum) / (expected - curvature), 1)
     return Damped(
-        y_share=trust + (1 - trust) * fraction,
-        grad_share=(trust - 1) * fraction,
-        curvature=jnp.maximum(curvature, least),
+        y_share=theta + (1 - theta) * fraction,
+        grad_share=(theta - 1) * fraction,
+        curvature=jnp.maximum(curvature, minimum),
         expected_curvature=expected,
-        is_usable=(proposed_slope < 0) & (least > 0) & jnp.isfinite(expected + curvature),
+        is_usable=(proposed_slope < 0) & (minimum > 0) & jnp.isfinite(expected + curvature),
     )

@@ -1,4 +1,7 @@
-"""The directions of Plagianakos, Magoulas and Vrahatis (2002), and later spectral rates."""
+"""The directions of Plagianakos, Magoulas and Vrahatis (2002), and later spectral rates.
+
+g is the gradient, s the last step taken, and y the change in the gradient along it.
+"""
 
 import math
 from typing import NamedTuple
@@ -10,22 +13,24 @@ from nmjax.core.space import Space
 from nmjax.methods.numerics import norm
 from nmjax.methods.protocol import Evaluation, Secant
 
-# A search can halve its way back from here within its default number of tries.
-_LARGEST_SPARE_RATE = 1e20
+# The nonmonotone search can halve its way back from this rate within its default 128 tries.
+_MAX_SPARE_RATE = 1e20
 
 
 class RateState(NamedTuple):
-    """State of a direction that estimates one rate for all the weights."""
-
-    spare_rate: jax.Array
-    """The rate to use if the last step shows no curvature."""
+    spare_rate: jax.Array  # the rate to use if the last step gives no estimate
 
 
-def _descend(state: RateState, rate: jax.Array, grad: jax.Array) -> tuple[RateState, jax.Array]:
+def _gradient_step(
+    state: RateState, rate: jax.Array, grad: jax.Array
+) -> tuple[RateState, jax.Array]:
+    """-rate g. If the rate is zero or not finite, use twice the size of the last one.
+
+    The paper leaves that case open. It arises on a straight slope (y = 0), or after a step too
+    short to change the weights (s = 0), and both call for a longer step.
+    """
     rate = jnp.where(jnp.isfinite(rate) & (rate != 0), rate, state.spare_rate)
-    # No curvature shows on a straight slope, or after a step too short to change the weights.
-    # Both call for a longer step.
-    return RateState(jnp.minimum(2 * jnp.abs(rate), _LARGEST_SPARE_RATE)), -rate * grad
+    return RateState(jnp.minimum(2 * jnp.abs(rate), _MAX_SPARE_RATE)), -rate * grad
 
 
 class SteepestDescent(NamedTuple):
@@ -41,7 +46,11 @@ class SteepestDescent(NamedTuple):
 
 
 class BarzilaiBorwein(NamedTuple):
-    """-g <s, s> / <s, y> (eq. 17). Negative rates are kept: they are how it leaves plateaus."""
+    """-g <s, s> / <s, y> (eq. 17).
+
+    A negative rate is kept, as in the paper's Fig. 1. That helps a run to leave a plateau, but can
+    also hold it near a saddle.
+    """
 
     initial_rate: float
 
@@ -52,23 +61,20 @@ class BarzilaiBorwein(NamedTuple):
         self, state: RateState, here: Evaluation, last: Secant
     ) -> tuple[RateState, jax.Array]:
         s, y = last
-        return _descend(state, jnp.sum(s * s) / jnp.sum(s * y), here.grad)
+        return _gradient_step(state, jnp.sum(s * s) / jnp.sum(s * y), here.grad)
 
 
 class ShortRatesState(NamedTuple):
-    """State of `ShortBarzilaiBorwein`."""
-
     spare: RateState
-    recent: jax.Array
-    """The latest short rates, newest first. Infinite where there was none."""
+    recent: jax.Array  # the latest short rates, newest first, with inf for any not positive
 
 
 class ShortBarzilaiBorwein(NamedTuple):
     """-g <s, y> / <y, y>, Barzilai and Borwein's second rate; or ABBmin, which mixes the two.
 
-    ABBmin (Frassoldati, Zanni and Zanghirati, 2008) takes the least of the last `memory` short
-    rates, unless the newest is at least `threshold` times the long one, which it then takes.
-    Neither rule has negative rates.
+    ABBmin (Frassoldati, Zanni and Zanghirati, 2008) takes the long rate <s, s> / <s, y> if the
+    short one is at least `threshold` times that. Otherwise it takes the least of the last `memory`
+    short rates. Both rules replace a negative rate by twice the last rate.
     """
 
     initial_rate: float
@@ -87,7 +93,7 @@ class ShortBarzilaiBorwein(NamedTuple):
         long, short = jnp.sum(s * s) / curvature, curvature / jnp.sum(y * y)
         recent = jnp.append(jnp.where(short > 0, short, jnp.inf), state.recent[:-1])
         rate = jnp.where(short < self.threshold * long, jnp.min(recent), long)
-        spare, step = _descend(state.spare, jnp.where(short > 0, rate, 0), here.grad)
+        spare, step = _gradient_step(state.spare, jnp.where(short > 0, rate, 0), here.grad)
         return ShortRatesState(spare, recent), step
 
 
@@ -102,7 +108,7 @@ class Lipschitz(NamedTuple):
     def propose(
         self, state: RateState, here: Evaluation, last: Secant
     ) -> tuple[RateState, jax.Array]:
-        return _descend(state, 0.5 / lipschitz_estimate(last), here.grad)
+        return _gradient_step(state, 0.5 / lipschitz_estimate(last), here.grad)
 
 
 class HeavyBall(NamedTuple):
@@ -115,12 +121,11 @@ class HeavyBall(NamedTuple):
         return None
 
     def propose(self, state: None, here: Evaluation, last: Secant) -> tuple[None, jax.Array]:
-        return state, self.momentum * last.step - (
-            1 - self.momentum
-        ) * self.learning_rate * here.grad
+        m = self.momentum
+        return state, m * last.step - (1 - m) * self.learning_rate * here.grad
 
 
 def lipschitz_estimate(last: Secant) -> jax.Array:
-    """|y| / |s| (eq. 14). Not finite after a step of zero."""
+    """|y| / |s| (eq. 14). It is not finite after a step of zero."""
     s, y = last
     return norm(y) / norm(s)
