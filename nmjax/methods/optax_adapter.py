@@ -1,4 +1,8 @@
-"""Any Optax transform as a rule or as a direction. It sees one trial's own pytree."""
+"""Any Optax transform as a rule or as a direction. It is given one trial's params as a pytree.
+
+Three optimisers need more than a plain loop: `MultiSteps`, `lookahead` and `contrib.sophia`.
+Chains and wrappers hide what a transform is made of, so these are recognised by their states.
+"""
 
 import contextlib
 import inspect
@@ -15,12 +19,10 @@ from nmjax.methods.protocol import Evaluation, Reply, Search, Secant, State
 
 
 class SearchInfo(NamedTuple):
-    """How the last of our searches went, in an Optax state."""
+    """The outcome of the last nmjax search, as it appears in an Optax state."""
 
     num_linesearch_steps: jax.Array
-    """The points tried."""
-    accepted: jax.Array
-    """False if it ran out of tries, and so returned updates of zero."""
+    accepted: jax.Array  # false if the search gave up, and so returned updates of zero
 
 
 class GradientSearchInfo(SearchInfo):
@@ -30,27 +32,21 @@ class GradientSearchInfo(SearchInfo):
 
 
 def search_info(search: Search, tries: jax.Array, accepted: jax.Array) -> SearchInfo:
-    """The kind of record from which `OptaxRule` can count this search's gradients."""
+    """A `SearchInfo` whose type tells `OptaxRule` whether to count the tries as gradients too."""
     return (GradientSearchInfo if "grad" in search.needs else SearchInfo)(tries, accepted)
 
 
 class OptaxState(NamedTuple):
-    """The transform's state, and what a training loop would keep beside it, if anything."""
+    """The transform's state. The other fields are None unless the transform needs them."""
 
     inner: optax.OptState
-    slow: PyTree | None
-    """The slow params of `optax.lookahead`. The run follows the fast ones."""
-    num_updates: jax.Array | None
-    """How many updates `optax.MultiSteps` took to make the last step."""
-    num_products: jax.Array | None
-    """The Hessian-vector products that the last update took."""
+    slow: PyTree | None  # the slow params of `optax.lookahead`; the run follows the fast ones
+    num_updates: jax.Array | None  # the mini-steps of `optax.MultiSteps` in the last step
+    num_products: jax.Array | None  # Sophia's Hessian-vector products in the last update
 
 
 class OptaxDirection(NamedTuple):
-    """The transform's update, as the step to try first.
-
-    Wrappers and chains hide what a transform is made of, so what it needs is read off its state.
-    """
+    """The transform's update, as the step to try first."""
 
     transform: optax.GradientTransformation
 
@@ -61,9 +57,9 @@ class OptaxDirection(NamedTuple):
         inner = jax.tree.map(_typed_like, inner, inner)
         return OptaxState(
             inner,
-            slow=params if _parts(inner, optax.LookaheadState) else None,
-            num_updates=zero if _parts(inner, optax.MultiStepsState) else None,
-            num_products=zero if _parts(inner, optax.contrib.HutchinsonState) else None,
+            slow=params if find_all(inner, optax.LookaheadState) else None,
+            num_updates=zero if find_all(inner, optax.MultiStepsState) else None,
+            num_products=zero if find_all(inner, optax.contrib.HutchinsonState) else None,
         )
 
     def propose(
@@ -72,13 +68,13 @@ class OptaxDirection(NamedTuple):
         if state.num_updates is None:
             return self._update(state, here)
 
-        # While gradients accumulate, the updates are zero, which would look like a halt. The next
-        # gradient is then the one at hand, so go straight on to the update that moves.
+        # While gradients accumulate, the updates are zero, which would look like a stall. The
+        # params and so the gradient stay the same, so repeat the update until it moves.
         def accumulate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             _, before, _, count = carry
             after, step = self._update(before, here)
-            goes_on = _has_accumulated(before, after) & (jnp.sum(jnp.abs(step)) == 0)
-            return goes_on, after, step, count + 1
+            is_accumulating = _has_accumulated(before, after) & (jnp.sum(jnp.abs(step)) == 0)
+            return is_accumulating, after, step, count + 1
 
         first = jnp.bool_(True), state, jnp.zeros_like(here.weights), jnp.int32(0)
         _, state, step, count = jax.lax.while_loop(lambda carry: carry[0], accumulate, first)
@@ -92,11 +88,11 @@ class OptaxDirection(NamedTuple):
         given = params if state.slow is None else optax.LookaheadParams(params, state.slow)
         try:
             update = optax.with_extra_args_support(self.transform).update
-            updates, inner = update(grad, state.inner, given, **_accepted_by(update, extras))
-            if _shapes(updates) != _shapes(given):
+            updates, inner = update(grad, state.inner, given, **keywords_for(update, extras))
+            if leaf_shapes(updates) != leaf_shapes(given):
                 raise ValueError(
-                    f"The updates have the shapes {_shapes(updates)}, and the params "
-                    f"{_shapes(given)}."
+                    f"The updates have the shapes {leaf_shapes(updates)}, and the params "
+                    f"{leaf_shapes(given)}."
                 )
         except Exception as error:
             error.add_note(
@@ -111,7 +107,7 @@ class OptaxDirection(NamedTuple):
             updates = updates.fast
         if state.num_products is not None:
             after = after._replace(num_products=_products_between(state, after))
-        # A loop's carry keeps its dtypes, and not every transform's state does.
+        # Some transforms change the dtypes of their state, which the carry of a loop must not.
         after = jax.tree.map(_typed_like, after, state)
         return after, here.space.ravel(updates)
 
@@ -129,10 +125,10 @@ class OptaxRule(NamedTuple):
         return self.direction.init(weights, space)
 
     def step(self, state: OptaxState, evaluation: Evaluation) -> tuple[OptaxState, Reply]:
-        searches = _parts(state, optax.ZoomLinesearchInfo | GradientSearchInfo)
-        num_grads = _charge(state, searches)
+        gradient_searches = find_all(state, optax.ZoomLinesearchInfo | GradientSearchInfo)
+        num_grads = _cost(state, gradient_searches)
         state, step = self.direction.propose(state, evaluation, None)
-        cost = _charge(state, state.inner)
+        cost = _cost(state, state.inner)
         return state, Reply(evaluation.weights + step, num_grads=num_grads, cost=cost)
 
 
@@ -142,52 +138,55 @@ def searched_points(state: State) -> list[jax.Array]:
     They are the points that each line search tried, and any Hessian-vector products.
     """
     found = optax.tree.get_all_with_path(state, "num_linesearch_steps")
-    counts = [count for _, count in found] + [s.num_products for s in _parts(state, OptaxState)]
+    counts = [count for _, count in found] + [s.num_products for s in find_all(state, OptaxState)]
     return [jnp.asarray(count, jnp.int32) for count in counts if count is not None]
 
 
-def _charge(state: OptaxState, searches: State) -> jax.Array:
-    """What the last step would cost in a plain Optax loop, with the points of these searches."""
-    # The point that a search ends on is among those that it counted.
-    charge = jnp.maximum(1, sum(searched_points(searches)))
+def _cost(state: OptaxState, searches: State) -> jax.Array:
+    """What the last step would cost in a plain Optax loop, counting the tries of `searches`."""
+    # A search counts the point that it accepts, so that point is not added again.
+    cost = jnp.maximum(1, sum(searched_points(searches)))
     if state.num_products is not None:
-        charge += state.num_products
-    return charge if state.num_updates is None else charge * jnp.maximum(1, state.num_updates)
+        cost += state.num_products
+    return cost if state.num_updates is None else cost * jnp.maximum(1, state.num_updates)
 
 
-def _parts(state: State, kind: Any) -> list[Any]:
-    """Every part of a state that is of this kind, however deep it lies."""
-    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
+def find_all(tree: PyTree, kind: Any) -> list[Any]:
+    """Every node of a pytree that is a NamedTuple of this kind, even within another."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
     found = [node for node in nodes if isinstance(node, kind)]
-    return found + [inner for node in found for inner in _parts(tuple(node), kind)]
+    return found + [inner for node in found for inner in find_all(tuple(node), kind)]
+    return found + [inner for node in found for inner in find_all(tuple(node), kind)]
 
 
 def _has_accumulated(before: OptaxState, after: OptaxState) -> jax.Array:
     """Whether an update added to a sum of gradients, and neither used it nor was skipped."""
-    old, new = (_parts(state, optax.MultiStepsState) for state in (before, after))
+    old, new = (find_all(state, optax.MultiStepsState) for state in (before, after))
     return sum(b.mini_step > a.mini_step for a, b in zip(old, new, strict=True)) > jnp.int32(0)
 
 
 def _products_between(before: OptaxState, after: OptaxState) -> jax.Array:
-    """Hutchinson's estimator moves its random key on with each product that it takes."""
-    old, new = (_parts(state, optax.contrib.HutchinsonState) for state in (before, after))
+    """Count Hessian-vector products by the random key, which each of them advances."""
+    old, new = (find_all(state, optax.contrib.HutchinsonState) for state in (before, after))
     return sum((jnp.any(a.key != b.key) for a, b in zip(old, new, strict=True)), jnp.int32(0))
 
 
-def _accepted_by(update: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    """An `update` should ignore the keywords that it has no use for, but not all do."""
-    parameters = inspect.signature(update).parameters
+def keywords_for(function: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Those of the keywords that the function takes."""
+    if not keywords:  # some callables have no signature to inspect
+        return {}
+    parameters = inspect.signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return {name: value for name, value in keywords.items() if takes_any or name in parameters}
 
 
-def _shapes(tree: PyTree) -> list[tuple[int, ...]]:
+def leaf_shapes(tree: PyTree) -> list[tuple[int, ...]]:
     return [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
 
 @contextlib.contextmanager
 def _without_lookahead_warning() -> Iterator[None]:
-    """`optax.lookahead` warns of plain params, but only its state shows that it wants a pair."""
+    """`optax.lookahead` warns if `init` gets plain params, but it is recognised only afterwards."""
 
     def is_about_something_else(record: logging.LogRecord) -> bool:
         return record.module != "lookahead"
@@ -201,6 +200,6 @@ def _without_lookahead_warning() -> Iterator[None]:
 
 
 def _typed_like(leaf: jax.typing.ArrayLike, model: jax.typing.ArrayLike) -> jax.Array:
-    """With the model's dtype, and never weakly typed. A random key has no other type."""
+    """Cast a leaf to the model's dtype, which also drops a weak type. Keys cannot be cast."""
     array, dtype = jnp.asarray(leaf), jnp.asarray(model).dtype
     return array if jnp.issubdtype(dtype, jax.dtypes.prng_key) else array.astype(dtype)

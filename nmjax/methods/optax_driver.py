@@ -1,6 +1,9 @@
-"""The Optax driver: directions and searches as gradient transformations."""
+"""The Optax driver: directions and searches as gradient transformations.
 
-import inspect
+One `update` runs a whole line search, in the loop of `_backtrack`. The `update` itself checks its
+arguments and stages the user's loss, so that it compiles once even outside `jax.jit`.
+"""
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,7 +15,7 @@ from nmjax.compiler import derivatives
 from nmjax.compiler.staging import Program, run_staged, stage
 from nmjax.core import checks
 from nmjax.core.space import PyTree, Space, space_of
-from nmjax.methods.optax_adapter import SearchInfo, search_info
+from nmjax.methods.optax_adapter import SearchInfo, keywords_for, leaf_shapes, search_info
 from nmjax.methods.protocol import (
     Direction,
     Evaluation,
@@ -28,31 +31,29 @@ from nmjax.methods.protocol import (
 )
 from nmjax.methods.searches.lines import MAX_TRIES
 
-_RIGHT_CALL = """Call it like this:
+_USAGE = """Call it like this:
 
     value, grad = jax.value_and_grad(loss)(params)
     updates, state = opt.update(grad, state, params, value=value, grad=grad, value_fn=loss)"""
 
 
 class Previous(NamedTuple):
-    """Where the last update was made, so that the next can see the step really taken."""
+    """Where the last update was made. The caller may not have taken the step that it returned."""
 
     weights: jax.Array
     gradient: jax.Array  # not `grad`: `optax.value_and_grad_from_state` looks that name up
     exists: jax.Array
+
+    @classmethod
+    def none(cls, weights: jax.Array) -> "Previous":
+        return cls(jnp.zeros_like(weights), jnp.zeros_like(weights), jnp.bool_(False))
 
     def secant_to(self, weights: jax.Array, grad: jax.Array) -> Secant:
         step = jnp.where(self.exists, weights - self.weights, 0)
         return Secant.finite(step, grad - self.gradient)
 
 
-def _no_previous(weights: jax.Array) -> Previous:
-    return Previous(jnp.zeros_like(weights), jnp.zeros_like(weights), jnp.bool_(False))
-
-
 class ScaleByDirectionState(NamedTuple):
-    """State of `scale_by_direction`."""
-
     previous: Previous
     direction: State
 
@@ -67,7 +68,7 @@ def scale_by_direction(direction: Direction) -> optax.GradientTransformation:
         space = space_of(params)
         weights = space.ravel(params)
         return ScaleByDirectionState(
-            _no_previous(weights), with_dtype(direction, space.dtype).init(weights, space)
+            Previous.none(weights), with_dtype(direction, space.dtype).init(weights, space)
         )
 
     def update(
@@ -89,19 +90,14 @@ def _propose(
     )
     last = state.previous.secant_to(weights, grad)
     inner, step = with_dtype(direction, space.dtype).propose(state.direction, here, last)
-    return space.unravel(-step), ScaleByDirectionState(
-        Previous(weights, grad, jnp.bool_(True)), inner
-    )
+    previous = Previous(weights, grad, jnp.bool_(True))
+    return space.unravel(-step), ScaleByDirectionState(previous, inner)
 
 
 class ScaleBySearchState(NamedTuple):
-    """State of `scale_by_search`."""
-
     step_size: jax.Array
-    value: jax.Array
-    """The loss at the updated params."""
-    grad: PyTree
-    """The gradient there, given `store_grad=True`."""
+    value: jax.Array  # the loss at the updated params
+    grad: PyTree  # the gradient there, or None without `store_grad`
     info: SearchInfo
     previous: Previous
     search: State
@@ -123,7 +119,7 @@ def scale_by_search(
             value=jnp.full((), jnp.inf, space.dtype),
             grad=space.unravel(jnp.zeros_like(weights)) if store_grad else None,
             info=search_info(search, jnp.int32(0), jnp.bool_(True)),
-            previous=_no_previous(weights),
+            previous=Previous.none(weights),
             search=with_dtype(search, space.dtype).init(weights),
         )
 
@@ -139,38 +135,74 @@ def scale_by_search(
     ) -> tuple[PyTree, Any]:
         _require(params=params, value=value, grad=grad, value_fn=value_fn)
         checks.function("value_fn", value_fn, "of the params")
-        _check_grad(params, grad)
-        if jnp.ndim(value) != 0:
-            raise ValueError(f"`value` must be a scalar, not an array of shape {jnp.shape(value)}.")
+        _check_shapes(params, value, grad)
         space = space_of(params)
-        bound = (value_fn, _accepted_by(value_fn, extra_args), space)
-        has_grads = "grad" in search.needs
-        evaluate = stage(_evaluate, (*bound, has_grads), space.weights)
-        finish = None
-        if store_grad and not has_grads:
-            finish = stage(_evaluate, (*bound, True), space.weights)
+        loss = (value_fn, keywords_for(value_fn, extra_args), space)
+        needs_grad = "grad" in search.needs
+        evaluate = stage(_evaluate, (*loss, needs_grad), space.weights)
+        # A search on values alone needs one more evaluation to have a gradient to store.
+        evaluate_end = None
+        if store_grad and not needs_grad:
+            evaluate_end = stage(_evaluate, (*loss, True), space.weights)
         return run_staged(
-            _run_search, (search, evaluate, finish), updates, state, params, value, grad
+            _run_search, (search, evaluate, evaluate_end), updates, state, params, value, grad
         )
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-class _Attempt(NamedTuple):
+class _Loop(NamedTuple):
+    """The carry of `_backtrack`."""
+
     search: State
     line: Line
-    seen_value: jax.Array
-    seen_grad: jax.Array | None
-    """None unless the search takes gradients and the state keeps them."""
+    value: jax.Array  # at the last point tried
+    grad: jax.Array | None  # likewise, if it is to be stored
     tries: jax.Array
     accepted: jax.Array
     gave_up: jax.Array
 
 
+def _backtrack(
+    search: Search,
+    evaluate: Program,
+    space: Space,
+    origin: jax.Array,
+    first: _Loop,
+    is_finite: jax.Array,
+) -> _Loop:
+    """Try one point after another, until the search accepts one or gives up.
+
+    Unless the origin `is_finite`, the search is overruled, and the first finite point is taken.
+    """
+
+    def try_step(loop: _Loop) -> _Loop:
+        point = origin + loop.line.step
+        value, grad = evaluate(point)
+        evaluation = Evaluation(point, nan_unless_finite(value, grad), grad, space)
+        search_state, verdict = search.judge(loop.search, loop.line, evaluation)
+        verdict = choose(is_finite, verdict, _first_finite(loop, evaluation))
+        line = choose(verdict.accepted, loop.line, verdict.retry)
+        # Rounding can make `value_fn` exceed `value` even at the origin. No shorter step can help.
+        is_shrinking = ~(line.step_size > loop.line.step_size)
+        gave_up = verdict.gave_up | (is_shrinking & jnp.all(point == origin))
+        grad = None if loop.grad is None else grad
+        return _Loop(
+            search_state, line, evaluation.value, grad, loop.tries + 1, verdict.accepted, gave_up
+        )
+
+    return jax.lax.while_loop(lambda loop: ~loop.accepted & ~loop.gave_up, try_step, first)
+
+
+def _first_finite(loop: _Loop, evaluation: Evaluation) -> Verdict:
+    halved = loop.line._replace(step_size=loop.line.step_size / 2)
+    return Verdict(~jnp.isnan(evaluation.value), loop.tries >= MAX_TRIES, halved)
+
+
 def _run_search(
     search: Search,
     evaluate: Program,
-    finish: Program | None,
+    evaluate_end: Program | None,
     updates: PyTree,
     state: ScaleBySearchState,
     params: PyTree,
@@ -181,52 +213,35 @@ def _run_search(
     search = with_dtype(search, space.dtype)
     weights, grad, value = space.ravel(params), space.ravel(grad), jnp.asarray(value, space.dtype)
     line = Line(weights, value, grad, space.ravel(updates), jnp.ones_like(value))
-    # Values alone cannot show that a point has no gradient. If the last step ended on such a point,
-    # backtrack now: go half of the way back.
-    is_sound = ~jnp.isnan(nan_unless_finite(value, grad))
-    last_move = state.previous.secant_to(weights, grad)
-    retreat = line._replace(direction=-last_move.step / 2)
-    begun, searched = search.begin(state.search, line, last_move)
-    line = choose(is_sound, searched, retreat)
 
-    def try_step(attempt: _Attempt) -> _Attempt:
-        point = weights + attempt.line.step
-        new_value, new_grad = evaluate(point)
-        evaluation = Evaluation(point, nan_unless_finite(new_value, new_grad), new_grad, space)
-        judged, verdict = search.judge(attempt.search, attempt.line, evaluation)
-        halved = attempt.line._replace(step_size=attempt.line.step_size / 2)
-        retreating = Verdict(~jnp.isnan(evaluation.value), attempt.tries >= MAX_TRIES, halved)
-        verdict = choose(is_sound, verdict, retreating)
-        line = choose(verdict.accepted, attempt.line, verdict.retry)
-        # Rounding can make `value_fn` exceed `value` even at the origin. No shorter step can help.
-        is_shrinking = ~(line.step_size > attempt.line.step_size)
-        gave_up = verdict.gave_up | (is_shrinking & jnp.all(point == weights))
-        kept = None if attempt.seen_grad is None else new_grad
-        tries = attempt.tries + 1
-        return _Attempt(judged, line, evaluation.value, kept, tries, verdict.accepted, gave_up)
+    # A search on values alone may have accepted a point whose gradient is not finite. That shows
+    # only now, so in place of a search, this update goes half of the way back.
+    is_finite = ~jnp.isnan(nan_unless_finite(value, grad))
+    last = state.previous.secant_to(weights, grad)
+    way_back = line._replace(direction=-last.step / 2)
+    search_state, line = search.begin(state.search, line, last)
+    line = choose(is_finite, line, way_back)
 
-    no, keeps_grad = jnp.bool_(False), state.grad is not None and finish is None
-    last = jax.lax.while_loop(
-        lambda attempt: ~attempt.accepted & ~attempt.gave_up,
-        try_step,
-        _Attempt(begun, line, value, grad if keeps_grad else None, jnp.int32(0), no, no),
-    )
-    step = jnp.where(last.accepted, last.line.step, 0)
-    # What is stored is evaluated afresh if the search failed. The cause may be that `value` came
-    # from the state and the loss has since changed, and then no step would ever pass.
-    new_value, new_grad = jnp.where(last.accepted, last.seen_value, value), None
+    no, keeps_grad = jnp.bool_(False), state.grad is not None and evaluate_end is None
+    first = _Loop(search_state, line, value, grad if keeps_grad else None, jnp.int32(0), no, no)
+    end = _backtrack(search, evaluate, space, weights, first, is_finite)
+    step = jnp.where(end.accepted, end.line.step, 0)
+
+    # After a failed search, what is stored is evaluated again. `value` may have come from the state
+    # while the loss has since changed, and then no step would ever pass.
+    new_value, new_grad = jnp.where(end.accepted, end.value, value), None
     if keeps_grad:
-        found = new_value, last.seen_grad
-        new_value, new_grad = rarely(~last.accepted, lambda: evaluate(weights), found)
-    elif finish is not None:
-        new_value, new_grad = finish(weights + step)
+        found = new_value, end.grad
+        new_value, new_grad = rarely(~end.accepted, lambda: evaluate(weights), found)
+    elif evaluate_end is not None:
+        new_value, new_grad = evaluate_end(weights + step)
     return space.unravel(step), ScaleBySearchState(
-        step_size=jnp.where(last.accepted, last.line.step_size, 0),
+        step_size=jnp.where(end.accepted, end.line.step_size, 0),
         value=new_value,
         grad=None if new_grad is None else space.unravel(new_grad),
-        info=search_info(search, last.tries, last.accepted),
-        previous=choose(is_sound, Previous(weights, grad, jnp.bool_(True)), state.previous),
-        search=choose(is_sound, last.search, state.search),
+        info=search_info(search, end.tries, end.accepted),
+        previous=choose(is_finite, Previous(weights, grad, jnp.bool_(True)), state.previous),
+        search=choose(is_finite, end.search, state.search),
     )
 
 
@@ -246,27 +261,20 @@ def _evaluate(
     return value, space.ravel(grad)
 
 
-def _accepted_by(value_fn: Callable[..., Any], extra_args: dict[str, Any]) -> dict[str, Any]:
-    """The extra arguments that `value_fn` takes. The rest are for other transforms in the chain."""
-    if not extra_args:
-        return {}
-    parameters = inspect.signature(value_fn).parameters
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    return {name: arg for name, arg in extra_args.items() if takes_any or name in parameters}
-
-
 def _require(**arguments: Any) -> None:
     if missing := [f"`{name}`" for name, argument in arguments.items() if argument is None]:
-        raise TypeError(f"`update` is missing {', '.join(missing)}. {_RIGHT_CALL}")
+        raise TypeError(f"`update` is missing {', '.join(missing)}. {_USAGE}")
 
 
-def _check_grad(params: PyTree, grad: PyTree) -> None:
+def _check_shapes(params: PyTree, value: Any, grad: PyTree) -> None:
     if len(jax.tree.leaves(grad)) != len(jax.tree.leaves(params)):
         raise ValueError(
             "`grad` and `params` differ in structure. A line search evaluates the loss, so it must "
             "see all the params, and `optax.masked` and `optax.partition` hide some. To freeze "
             "leaves, use `optax.chain(optax.freeze(mask), opt)`, or leave them out of the params."
         )
-    shapes, expected = ([jnp.shape(leaf) for leaf in jax.tree.leaves(t)] for t in (grad, params))
+    shapes, expected = leaf_shapes(grad), leaf_shapes(params)
     if shapes != expected:
         raise ValueError(f"`grad` has shapes {shapes}, but `params` has {expected}.")
+    if jnp.ndim(value) != 0:
+        raise ValueError(f"`value` must be a scalar, not an array of shape {jnp.shape(value)}.")
