@@ -7,7 +7,6 @@ from nmjax.core.trial_args import per_trial
 from nmjax.methods.named.backprop import abp, bp, bpm, bpwd, mbp, partan, smbp
 from nmjax.methods.named.conjugate import conjugate_gradient, scg
 from nmjax.methods.named.default import default
-from nmjax.methods.named.levenberg_marquardt import levenberg_marquardt
 from nmjax.methods.named.monotone import bbp, bpvs, goldstein, polak, wolfe
 from nmjax.methods.named.nonmonotone import (
     nmbbp,
@@ -19,7 +18,7 @@ from nmjax.methods.named.nonmonotone import (
     scale_by_lipschitz,
     scale_by_nonmonotone_linesearch,
 )
-from nmjax.methods.named.quasi_newton import bfgs, lbfgs
+from nmjax.methods.named.quasi_newton import bfgs, lbfgs, levenberg_marquardt
 from nmjax.methods.named.safeguards import with_restarts, with_step_cap
 from nmjax.methods.trajectories.branin import branin
 from nmjax.methods.trajectories.griewank import griewank
