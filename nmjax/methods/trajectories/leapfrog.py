@@ -1,4 +1,9 @@
-"""Snyman and Fatti's trajectories from one start: a particle that coasts over ridges."""
+"""Snyman and Fatti's trajectories from one start: a particle that coasts over ridges.
+
+The particle follows x'' = -g from rest, by leap-frog steps. A trajectory ends when it has climbed
+most of the way back up, and the next begins at the lowest point so far. That much is theirs. The
+time step, the correction of the speed and the limits on fruitless effort are nmjax's own.
+"""
 
 from typing import NamedTuple
 
@@ -8,17 +13,15 @@ import jax.numpy as jnp
 from nmjax.methods.numerics import norm
 from nmjax.methods.protocol import Evaluation, choose
 
-_CEILING = 0.95  # of the way from the lowest point back up to the starting height
+_CEILING = 0.95  # a trajectory ends this far from the lowest point back up to its starting height
 _ENERGY_KEPT = 0.5  # from one trajectory to the next
-_PROGRESS = 0.01  # a new low counts if it adds this share to the energy
-# In several dimensions a particle can circle for ever below the ceiling.
+_PROGRESS = 0.01  # a new low is progress if it gains this share of the depth reached
+# These limit the effort without progress, since a particle can circle for ever below the ceiling.
 _MAX_IDLE_CLIMBS = 4
 _MAX_IDLE_TRAJECTORIES = 3
 
 
 class Particle(NamedTuple):
-    """A point on a trajectory."""
-
     weights: jax.Array
     value: jax.Array
     grad: jax.Array
@@ -28,20 +31,18 @@ class Particle(NamedTuple):
 class Flight(NamedTuple):
     """The trajectories from one start."""
 
-    last: Particle
-    """With the velocity half a time step later."""
+    last: Particle  # with the velocity half a time step later
     lowest: Particle
-    time_step: jax.Array
-    """Zero before the start has been evaluated."""
-    energy: jax.Array
+    time_step: jax.Array  # zero before the start has been evaluated
+    energy: jax.Array  # the loss plus the kinetic energy
     is_climbing: jax.Array
     idle_climbs: jax.Array
     idle_trajectories: jax.Array
-    has_met_ridge: jax.Array
-    """Whether this trajectory has passed over ground that is not convex."""
+    has_met_ridge: jax.Array  # whether this trajectory has met negative curvature
 
     @property
     def request(self) -> jax.Array:
+        """The point to evaluate next."""
         return self.last.weights + self.time_step * self.last.velocity
 
 
@@ -57,13 +58,15 @@ def fly(flight: Flight, evaluation: Evaluation) -> tuple[Flight, jax.Array]:
     is_first, last = flight.time_step == 0, flight.last
     energy = jnp.where(is_first, evaluation.value, flight.energy)
     step, grad_change = evaluation.weights - last.weights, evaluation.grad - last.grad
-    # Leap-frog is stable up to 2 / sqrt(curvature). The first step moves the weights by about 1%.
+    # The first step moves the weights by about 1%. Later time steps grow by at most half, up to a
+    # quarter of leap-frog's stability limit, 2 / sqrt(curvature).
     time_step = jnp.where(
         is_first,
         jnp.sqrt(0.02 * jnp.maximum(norm(evaluation.weights), 1) / norm(evaluation.grad)),
         jnp.fmin(1.5 * flight.time_step, 0.5 * jnp.sqrt(norm(step) / norm(grad_change))),
     )
-    # A time step that varies does not conserve energy, so the speed is corrected.
+    # A time step that varies does not conserve energy, so the speed is corrected, by at most
+    # a factor of 2.
     velocity = last.velocity - evaluation.grad * flight.time_step / 2
     correction = _speed(energy - evaluation.value) / norm(velocity)
     velocity *= jnp.where(correction > 0, jnp.minimum(correction, 2), 1)
@@ -73,8 +76,8 @@ def fly(flight: Flight, evaluation: Evaluation) -> tuple[Flight, jax.Array]:
     depth = energy - lowest.value
     has_progressed = ~is_first & (flight.lowest.value - lowest.value > _PROGRESS * depth)
     is_climbing = ~(here.value <= last.value)
-    turns_up = (is_climbing & ~flight.is_climbing).astype(jnp.int32)
-    idle_climbs = jnp.where(has_progressed, 0, flight.idle_climbs + turns_up)
+    starts_climb = (is_climbing & ~flight.is_climbing).astype(jnp.int32)
+    idle_climbs = jnp.where(has_progressed, 0, flight.idle_climbs + starts_climb)
     has_met_ridge = flight.has_met_ridge | (jnp.sum(step * grad_change) < 0)
 
     is_high = ~(here.value < lowest.value + _CEILING * depth)
@@ -82,9 +85,10 @@ def fly(flight: Flight, evaluation: Evaluation) -> tuple[Flight, jax.Array]:
     idle_trajectories = jnp.where(
         has_progressed, 0, flight.idle_trajectories + ends.astype(jnp.int32)
     )
-    is_spent = ends & (~has_met_ridge | (idle_trajectories > _MAX_IDLE_TRAJECTORIES))
+    # After a trajectory over convex ground alone, a local method reaches the same minimum sooner.
+    is_finished = ends & (~has_met_ridge | (idle_trajectories > _MAX_IDLE_TRAJECTORIES))
 
-    # The next trajectory leaves the lowest point as this one did, with less energy.
+    # The next trajectory leaves the lowest point in the same direction, with less energy.
     slower = lowest.velocity * _speed(_ENERGY_KEPT * depth) / norm(lowest.velocity)
     here = choose(ends, lowest._replace(velocity=slower), here)
     time_step *= jnp.where(ends, _ENERGY_KEPT**0.5, 1)
@@ -100,7 +104,7 @@ def fly(flight: Flight, evaluation: Evaluation) -> tuple[Flight, jax.Array]:
     )
     # On level ground, and at the limits of the floats, the particle cannot move.
     distance = norm(flight.request - here.weights)
-    return flight, is_spent | ~(jnp.isfinite(distance) & (distance > 0))
+    return flight, is_finished | ~(jnp.isfinite(distance) & (distance > 0))
 
 
 def _speed(kinetic_energy: jax.Array) -> jax.Array:

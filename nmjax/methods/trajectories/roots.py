@@ -1,5 +1,6 @@
 """A list of distinct roots, of fixed length so that compiled code can fill it."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,26 +13,21 @@ from nmjax.core.space import PyTree
 class DistinctRoots(NamedTuple):
     """What `Roots.distinct` returns, from the lowest loss up."""
 
-    roots: PyTree
-    """Params with a leading axis."""
+    roots: PyTree  # params with a leading axis
     values: np.ndarray
-    num_hits: np.ndarray
-    """How many runs found each."""
+    num_hits: np.ndarray  # how many runs found each root
 
 
 class Roots(NamedTuple):
     """The `info` of `branin`: the roots that a run found, in that order, and then NaN."""
 
-    roots: PyTree
-    """Params with a leading axis."""
-    values: Any
-    """The loss at each."""
-    errors: Any
-    """For each root and each flat weight, how near a point must be to count as that root."""
+    roots: PyTree  # params with a leading axis
+    values: Any  # the loss at each root
+    errors: Any  # per root and flat weight: how near a point must be to count as that root
     num_roots: Any
 
     def map_params(self, function: Any) -> "Roots":
-        """With each root changed, as from free variables to bounded params."""
+        """Apply a function to each root, such as the map from free variables to bounded params."""
         return self._replace(roots=jax.vmap(function)(self.roots))
 
     @property
@@ -44,14 +40,12 @@ class Roots(NamedTuple):
         values = np.asarray(self.values)
         is_found = ~np.isnan(values)
         order = np.argsort(values[is_found], kind="stable")
-        found = jax.tree.map(lambda leaf: np.asarray(leaf)[is_found][order], self[:3])
-        roots, values, errors = found
-        rows = np.hstack(
-            [
-                leaf.reshape(len(leaf), np.prod(leaf.shape[1:], dtype=int))
-                for leaf in jax.tree.leaves(roots)
-            ]
+        roots, values, errors = jax.tree.map(
+            lambda leaf: np.asarray(leaf)[is_found][order], (self.roots, self.values, self.errors)
         )
+        leaves = jax.tree.leaves(roots)
+        rows = np.hstack([leaf.reshape(len(leaf), math.prod(leaf.shape[1:])) for leaf in leaves])
+        # Keep the lowest root that is left, and drop all that are within the error of it.
         kept, hits, left = [], [], np.arange(len(rows))
         while len(left):
             distances = np.abs(rows[left] - rows[left[0]])
@@ -64,7 +58,7 @@ class Roots(NamedTuple):
 
 
 def no_roots(room: int, weights: jax.Array) -> Roots:
-    """An empty list of flat weights."""
+    """An empty list with room for this many roots, as flat weights."""
     blank = jnp.full((room, len(weights)), jnp.nan, weights.dtype)
     return Roots(blank, blank[:, 0], blank, jnp.int32(0))
 

@@ -1,4 +1,8 @@
-"""Störmer's rule for a particle that slides down the loss: the method of Petalas and Vrahatis."""
+"""Störmer's rule for a particle that slides down the loss: the method of Petalas and Vrahatis.
+
+The velocity returns to zero after each whole step. The paper does not say so, but its tables cannot
+be reproduced otherwise.
+"""
 
 from typing import NamedTuple
 
@@ -13,20 +17,15 @@ from nmjax.methods.protocol import Evaluation, Reply
 
 
 class StoermerState(NamedTuple):
-    """State of `Stoermer`."""
-
-    substep: jax.Array
-    """How many substeps of the current step have been taken."""
-    difference: PyTree
-    """Henrici's Delta: the last substep."""
+    substep: jax.Array  # how many substeps of the current step have been taken
+    difference: PyTree  # the last substep, which is Henrici's Delta
 
 
 class Stoermer(NamedTuple):
     """Eq. 12 of the paper, a substep at a time. It works on any pytree."""
 
     step_length: float
-    substeps: float
-    """A float, so that it reaches compiled code as data."""
+    substeps: float  # a float, so that changing it compiles nothing
 
     def as_optax(self) -> optax.GradientTransformation:
         return optax.GradientTransformation(self.init, self.update)
@@ -42,11 +41,11 @@ class Stoermer(NamedTuple):
         self, updates: PyTree, state: StoermerState, params: PyTree = None
     ) -> tuple[PyTree, StoermerState]:
         h = self.step_length / jnp.asarray(self.substeps, jnp.result_type(self.step_length))
-        # From rest, the first substep gets half a kick.
+        # From rest, a constant acceleration -g moves the particle by -h² g / 2.
         at_rest = state.substep == 0
-        kick = jnp.where(at_rest, h**2 / 2, h**2)
+        rate = jnp.where(at_rest, h**2 / 2, h**2)
         difference = jax.tree.map(
-            lambda last, grad: jnp.where(at_rest, 0, last) - kick.astype(last.dtype) * grad,
+            lambda last, grad: jnp.where(at_rest, 0, last) - rate.astype(last.dtype) * grad,
             state.difference,
             updates,
         )
@@ -85,7 +84,7 @@ def stoermer(step: float = 12.0, substeps: int = 4) -> Method:
     Reference:
         Petalas and Vrahatis, "Trajectory methods for supervised learning", eqs. 3 and 12.
     """
-    count = checks.whole_number("substeps", substeps, 1, 2**24)
+    count = checks.whole_number("substeps", substeps, 1, 2**24)  # still exact in float32
     return Method.of(
         Stoermer(
             checks.real_number("step", step, above=0),
