@@ -112,7 +112,7 @@ def smbp(
     if second_momentum is None:
         second_momentum = (momentum - 1) / 3
     second_momentum = checks.real_number("second_momentum", second_momentum, above=-1)
-    # From 1 upwards, the steps grow without bound even on level ground.
+    # If the sum is 1 or more, the steps do not die away even where the gradient is zero.
     checks.real_number("momentum + second_momentum", momentum + second_momentum, below=1)
     settings = checks.learning_rate(learning_rate), momentum, second_momentum
     return Method.of(PlainRule(_second_order_sgd, settings))
@@ -151,7 +151,8 @@ def bpwd(
     """Backpropagation with weight decay: `mbp` on E + weight_decay sum(|w|^power) / power.
 
     A run converges on that sum, and returns the iterate at which it was lowest. `value` and `goal`
-    are still of E alone.
+    are still of E alone. Inside an Optax chain, `minimize` cannot see the penalty, so add it to
+    your loss instead. Like `optax.adamw`, it moves every weight: put `optax.freeze` after it.
 
     Args:
         power: 2 is the usual decay, and 4 that of the MONK's report (Thrun et al., 1991).
@@ -171,7 +172,7 @@ def bpwd(
 
 
 def _sgd(learning_rate: float, momentum: float | None = None) -> optax.GradientTransformation:
-    # Not `optax.sgd` itself, which staging could not tell from a user's function.
+    # Staging skips tracing only for nmjax's own functions, so `optax.sgd` is wrapped in one.
     return optax.sgd(learning_rate, momentum)
 
 

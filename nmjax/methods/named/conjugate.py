@@ -20,8 +20,8 @@ def conjugate_gradient(
 ) -> Method:
     """Nonlinear conjugate gradients: a strong Wolfe search along p = -g + beta times the last p.
 
-    It has nothing to tune, does not feel the units of the loss, and finishes a quadratic in n
-    weights in about n steps. A p that is not downhill gives way to -g.
+    It has nothing to tune, does not depend on the scale of the loss, and minimises a quadratic of n
+    weights in about n steps. A p that is not downhill is replaced by -g.
 
     Args:
         beta: with h the last gradient, "fr" is Fletcher and Reeves's |g|^2 / |h|^2, "pr" is Polak
@@ -38,7 +38,8 @@ def conjugate_gradient(
         goal_met 3
 
     Reference:
-        Gilbert and Nocedal (1992), as run by Plagianakos, Magoulas and Vrahatis (2002).
+        Gilbert and Nocedal (1992), as run by Plagianakos, Magoulas and Vrahatis (2002), who do not
+        say which search they used.
     """
     checks.choice("beta", beta, dict.fromkeys(["fr", "pr", "pr-fr"]))
     return wolfe(
@@ -69,7 +70,7 @@ def scg(
         probe: Møller's sigma: how far away the extra gradient is taken. It is scaled down for a
             start whose weights are all below 1, and raised if rounding would swamp it.
         initial_damping: the first lambda, as a multiple of the first gradient's length, so that the
-            method does not feel the units of the loss.
+            method does not depend on the scale of the loss.
         store_grad: see `nonmonotone`.
 
     Example:

@@ -1,4 +1,7 @@
-"""The monotone searches and baselines of Plagianakos, Magoulas and Vrahatis (2002)."""
+"""The monotone searches and baselines of Plagianakos, Magoulas and Vrahatis (2002).
+
+They are meant for smooth losses, and may stall on a crease.
+"""
 
 import optax
 
@@ -32,7 +35,7 @@ def wolfe(
     strong: bool = False,
     store_grad: bool = False,
 ) -> Method:
-    """Scale any optimiser's updates d by a step size t that meets Wolfe's conditions,
+    """Scale any optimiser's updates d by a step size t that meets the Wolfe conditions,
 
         E(w + t d) - E <= slope_rtol t <g, d>   and   <g(w + t d), d> >= curv_rtol <g, d>.
 
@@ -69,11 +72,13 @@ def goldstein(
     max_slope_rtol: float = 0.75,
     store_grad: bool = False,
 ) -> Method:
-    """Scale any optimiser's updates d by a step size t that meets Goldstein's conditions,
+    """Scale any optimiser's updates d by a step size t that meets the Goldstein conditions,
 
         max_slope_rtol t <g, d> <= E(w + t d) - E <= slope_rtol t <g, d>.
 
-    The trials need values alone. In all else it is like `wolfe`.
+    It is like `wolfe`, but its trials need values alone. Near a minimum whose loss is not zero,
+    rounding hides the decrease from any monotone search on values. Such a search finds about half
+    of the digits of the params, and may end as `stalled`.
 
     Example:
         >>> import jax.numpy as jnp, nmjax, optax

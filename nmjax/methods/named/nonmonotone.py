@@ -31,7 +31,7 @@ Horizon = int | Literal["adaptive", "average"] | AdaptiveHorizon | AveragedHoriz
 Formula = Literal["bb1", "bb2", "abbmin"]
 
 INITIAL_RATE = 0.1
-_SLOPE_RTOL = 1e-5
+_SLOPE_RTOL = 1e-5  # the paper's gamma
 _MAX_BACKTRACKING_STEPS = 128
 
 
@@ -46,7 +46,8 @@ def nmbbp(
 
     Args:
         horizon: see `nonmonotone`.
-        initial_rate: the rate of the first step, which is tested and halved like any other.
+        initial_rate: the rate of the first step. The paper gives none, and takes that step
+            untested. Here it is tested and halved like any other.
         formula: "bb1" is the paper's rate. "bb2" is the shorter <s, y> / <y, y>. "abbmin" takes the
             least of the last ten short rates, unless the newest is within 20% of the long one.
         store_grad: see `nonmonotone`.
@@ -91,7 +92,7 @@ def nmbpvs(
     Reference:
         Plagianakos, Magoulas and Vrahatis (2002), eq. 16.
     """
-    return nonmonotone(Lipschitz(_rate(initial_rate)), horizon=horizon, store_grad=store_grad)
+    return nonmonotone(Lipschitz(_check_rate(initial_rate)), horizon=horizon, store_grad=store_grad)
 
 
 def nmbpm(
@@ -127,12 +128,15 @@ def nonmonotone(
     max_backtracking_steps: int = _MAX_BACKTRACKING_STEPS,
     store_grad: bool = False,
 ) -> Method:
-    """Put any optimiser's updates d to the nonmonotone test, halving t from 1 until
+    """Scale any optimiser's updates d by a step size t, which is halved from 1 until
 
         E(w + t d) <= max(the current E and the `horizon` before it) + slope_rtol t <g, d>.
 
     A trial whose loss is NaN or infinite fails. An uphill d must get under the maximum itself, and
     is replaced by -g of the same length if it still fails after ten halvings.
+
+    The test stops a run from diverging, but does not make a bad rate good. If the rate is far too
+    high, a long horizon keeps accepting steps that overshoot, and a short one converges sooner.
 
     Args:
         transform: an Optax optimiser, or a `nmjax.methods.Direction`.
@@ -190,7 +194,7 @@ def scale_by_barzilai_borwein(
 
 def scale_by_lipschitz(initial_rate: float = INITIAL_RATE) -> optax.GradientTransformation:
     """Scale gradients by |s| / (2 |y|): the direction of `nmbpvs`."""
-    return scale_by_direction(Lipschitz(_rate(initial_rate)))
+    return scale_by_direction(Lipschitz(_check_rate(initial_rate)))
 
 
 def scale_by_heavy_ball(
@@ -200,12 +204,12 @@ def scale_by_heavy_ball(
     return scale_by_direction(_heavy_ball(learning_rate, momentum))
 
 
-def _rate(initial_rate: float) -> float:
+def _check_rate(initial_rate: float) -> float:
     return checks.real_number("initial_rate", initial_rate, above=0)
 
 
 def _barzilai_borwein(initial_rate: float, formula: Formula) -> Direction:
-    rate = _rate(initial_rate)
+    rate = _check_rate(initial_rate)
     directions: dict[str, Direction] = {
         "bb1": BarzilaiBorwein(rate),
         "bb2": ShortBarzilaiBorwein(rate),
