@@ -31,6 +31,7 @@ from nmjax.pool.starts import draw_starts
 from nmjax.report.run_plots import plot_run, plot_trajectory
 from nmjax.report.studies import Studies
 from nmjax.report.study import Study
+from nmjax.report.sweep import Sweep
 from nmjax.report.trials import Trials
 from nmjax.solve.history import History
 from nmjax.solve.minimize import minimize
@@ -40,7 +41,7 @@ from nmjax.store.folder import StoreError
 from nmjax.store.load import load
 from nmjax.trials.compare import compare
 from nmjax.trials.run_trials import run_trials
-from nmjax.trials.sweep import Sweep, sweep
+from nmjax.trials.sweep import sweep
 
 __all__ = [
     "History",

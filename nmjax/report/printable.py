@@ -1,40 +1,29 @@
-"""One report in each of its formats."""
+"""The base class of results that print as a report."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from nmjax.report import lazy
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-# ruff: noqa: PLC0415 (pandas is slow to import, and waits until it is used)
+    from nmjax.report.formats import Page
 
 
 class Printable:
-    """For a class that has a `_page` of paragraphs and tables, and a `_main_table`."""
+    """Writes a subclass's `_page` as text, HTML, Markdown or LaTeX."""
 
     def to_markdown(self) -> str:
         """The main table of the report."""
-        from nmjax.report import tables
-
-        return tables.as_markdown(self._main_table())
+        return lazy.formats.as_markdown(self._page().table)
 
     def to_latex(self) -> str:
         """The main table of the report, as a `tabular` for the booktabs package."""
-        from nmjax.report import tables
-
-        return tables.as_latex(self._main_table())
+        return lazy.formats.as_latex(self._page().table)
 
     def __repr__(self) -> str:
-        from nmjax.report import tables
-
-        return tables.as_text(self._page())
+        return lazy.formats.as_text(self._page())
 
     def _repr_html_(self) -> str | None:
-        from nmjax.report import tables
+        return lazy.formats.as_html(self._page())
 
-        return tables.as_html(self._page())
-
-    def _main_table(self) -> "pd.DataFrame":
-        raise NotImplementedError
-
-    def _page(self) -> list[Any]:
+    def _page(self) -> "Page":
         raise NotImplementedError

@@ -1,28 +1,31 @@
-"""What counts as a success when methods are compared."""
+"""What counts as a success when methods are compared.
 
-from collections.abc import Mapping
+With a goal, it is meeting the goal. With none, it is ending at the best loss that any trial found,
+since a trial that converges to a poor minimum has not solved the problem.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmjax.core.status import Status
 from nmjax.methods.convergence import default_gtol
 from nmjax.solve.ranking import worst_unless_finite
 from nmjax.solve.result import Result
 
-_RELATIVE = 1e-4
+_RELATIVE_TOLERANCE = 1e-4
 
 
 class Aim(NamedTuple):
-    """What a problem asked of its trials."""
+    """What a problem asked of its trials. Stores record these fields by name."""
 
     goal: float | None
     max_evals: int
     gtol: float | None = None
     measure: str = "a loss"
-    """What the goal is on, in words."""
+    """What the goal applies to, in the report's words."""
     is_per_trial: bool = False
-    """Whether each trial had data of its own, and so a best loss of its own."""
+    """Whether each trial had its own data, and so its own best loss."""
     num_weights: int = 0
 
     @classmethod
@@ -33,104 +36,82 @@ class Aim(NamedTuple):
         return cls(goal, int(problem.max_evals), gtol, measure, is_per_trial, num_weights)
 
 
-class Resolution(NamedTuple):
-    """How close two final losses must be to count as one minimum."""
+class LossTolerance(NamedTuple):
+    """How close two final losses must be to count as the same minimum."""
 
-    fall: Any
-    """From the lower quartile of the starts' losses to the best."""
-    least: Any
-    """What stopping may leave undone, even at a loss of zero."""
+    decrease: Any
+    """How far the loss fell from the starts to the best trial."""
+    stopping_error: Any
+    """How far above its minimum a converged trial may stop."""
     eps: float
     given: float | None
+    """The user's `tolerance`, which overrides the rest."""
 
-    def at(self, value: Any) -> Any:
-        """It scales with the loss, and a constant added to the loss adds only its rounding."""
+    def at(self, loss: Any) -> Any:
+        """The largest of a relative tolerance, the stopping error and 100 rounding errors."""
         if self.given is not None:
             return self.given
-        near = np.maximum(_RELATIVE * np.minimum(np.abs(value), self.fall), self.least)
-        return np.maximum(near, 100 * self.eps * np.abs(value))
+        # The cap keeps a constant added to the loss from widening the relative tolerance.
+        relative = _RELATIVE_TOLERANCE * np.minimum(np.abs(loss), self.decrease)
+        return np.maximum(np.maximum(relative, self.stopping_error), 100 * self.eps * np.abs(loss))
 
 
 class Scoring(NamedTuple):
-    """How the methods of one study are judged."""
+    """Which trials succeeded. `best` and `tolerance` are None unless success is the best loss."""
 
-    success: dict[str, np.ndarray]
-    cost: dict[str, np.ndarray]
-    """The evaluations that each trial is charged."""
+    success: list[np.ndarray]
+    """An array for each method."""
     is_by_cost: bool
-    """False if successes are too few to go by, and the final losses decide."""
+    """Whether evaluations per success decide. If successes are too few, the final losses do."""
     best: Any = None
-    """The lowest loss found, if reaching that is what counts."""
-    resolution: Resolution | None = None
+    """The lowest loss found. With `per_trial` data, there is one for each trial."""
+    tolerance: LossTolerance | None = None
 
 
-def score(results: Mapping[str, Result], aim: Aim, tolerance: float | None = None) -> Scoring:
-    """With no goal, converging is not winning: a success is a trial that ends at the best loss."""
-    first = next(iter(results.values()))
-    cost = {label: _cost(result, aim) for label, result in results.items()}
-    is_alone = aim.is_per_trial and len(results) == 1
-    if aim.goal is not None or first.validation is not None or is_alone:
-        success = {label: result.success for label, result in results.items()}
-        return Scoring(success, cost, aim.goal is not None and any(map(np.any, success.values())))
+def score(results: Sequence[Result], aim: Aim, tolerance: float | None = None) -> Scoring:
+    """Judge the trials of several methods that ran from the same starts."""
+    first = results[0]
+    has_no_rival = aim.is_per_trial and len(results) == 1
+    if aim.goal is not None or first.validation is not None or has_no_rival:
+        success = [result.success for result in results]
+        return Scoring(success, is_by_cost=aim.goal is not None and any(map(np.any, success)))
 
-    longest = max(results.values(), key=lambda result: len(result.value))
-
-    def table(field: str) -> np.ndarray:
-        rows = np.full((len(results), len(longest.value)), np.inf)
-        for row, result in zip(rows, results.values(), strict=True):
-            row[: len(result.value)] = worst_unless_finite(getattr(result, field))
-        return rows
-
-    values, sensitivities = table("value"), table("sensitivity")
-    start: Any = worst_unless_finite(longest.start_value).astype(float)
+    # These tables have a row for each method and a column for each start.
+    losses = _padded([result.value for result in results])
+    sensitivities = _padded([result.sensitivity for result in results])
     axis = 0 if aim.is_per_trial else None
-    best = values.min(axis=axis)
-    if not aim.is_per_trial:
-        start = np.quantile(start[np.isfinite(start)], 0.25) if np.isfinite(start).any() else 0
-    dtype = first.value.dtype
-    gtol, eps = max(default_gtol(dtype), aim.gtol or 0), float(np.finfo(dtype).eps)
+    best = losses.min(axis=axis)
+    gtol = max(default_gtol(first.value.dtype), aim.gtol or 0)
+    eps = float(np.finfo(first.value.dtype).eps)
+    start = _starting_loss(results, aim)
     with np.errstate(invalid="ignore"):
-        fall = np.nan_to_num(np.maximum(start - best, 0), posinf=0)
-        # Far starts make the fall too coarse a scale. The loss around the best is a finer one.
-        is_telling = (values <= best + gtol * fall) & (sensitivities > 0)
-        around = np.ma.median(np.ma.array(sensitivities, mask=~is_telling), axis=axis)
-        least = gtol * np.clip(np.ma.filled(around, np.inf), gtol * fall, fall)
-        resolution = Resolution(fall, least, eps, tolerance)
-        reached = np.isfinite(values) & (values <= best + resolution.at(best))
-    success = {
-        label: row[: len(result.value)]
-        for row, (label, result) in zip(reached, results.items(), strict=True)
-    }
-    # A loss that one start alone has reached is more likely luck than a minimum.
-    return Scoring(success, cost, bool(reached.any(axis=0).sum() > 1), best, resolution)
+        decrease = np.nan_to_num(np.maximum(start - best, 0), posinf=0)
+        # Distant starts make the decrease too coarse a scale for the stopping error. The median
+        # sensitivity of the trials near the best loss is a finer one.
+        is_near = (losses <= best + gtol * decrease) & (sensitivities > 0)
+        sensitivity = np.ma.median(np.ma.array(sensitivities, mask=~is_near), axis=axis)
+        scale = np.clip(np.ma.filled(sensitivity, np.inf), gtol * decrease, decrease)
+        within = LossTolerance(decrease, gtol * scale, eps, tolerance)
+        reached = np.isfinite(losses) & (losses <= best + within.at(best))
+    success = [row[: len(result.value)] for row, result in zip(reached, results, strict=True)]
+    # A loss that only one start reached is more likely luck than a minimum.
+    is_by_cost = bool(reached.any(axis=0).sum() > 1)
+    return Scoring(success, is_by_cost, best, within)
 
 
-def _cost(result: Result, aim: Aim) -> np.ndarray:
-    """A Hessian takes a pass over the gradient for each weight, and is charged as many."""
-    if result.num_hessians is None:
-        return result.num_evals
-    return result.num_evals + aim.num_weights * result.num_hessians.astype(np.int64)
+def _padded(rows: list[np.ndarray]) -> np.ndarray:
+    """Stack rows of unequal length, with infinity wherever a number is missing or not finite."""
+    table = np.full((len(rows), max(map(len, rows))), np.inf)
+    for padded, row in zip(table, rows, strict=True):
+        padded[: len(row)] = worst_unless_finite(row)
+    return table
 
 
-def minima(results: Mapping[str, Result], scoring: Scoring) -> tuple[np.ndarray, dict[str, Any]]:
-    """The losses of the distinct minima, in order, and at which each trial ended, or -1."""
-    if scoring.resolution is None or np.ndim(scoring.best):
-        raise ValueError(
-            "Minima are told apart only for a problem with no goal, no validation and no "
-            "`per_trial` arguments, since only then do trials run on to the minima of one loss."
-        )
-    has_arrived = {
-        label: scoring.success[label] | (result.status_code == Status.CONVERGED)
-        for label, result in results.items()
-    }
-    values = np.unique(np.concatenate([results[k].value[has_arrived[k]] for k in results]))
-    values = values.astype(float)
-    beyond = np.searchsorted(values, values + scoring.resolution.at(values), "right")
-    firsts = [0]
-    while firsts[-1] < len(values):
-        firsts.append(beyond[firsts[-1]])
-    levels = values[firsts[:-1]]
-    return levels, {
-        label: np.where(has_arrived[label], np.searchsorted(levels, result.value, "right") - 1, -1)
-        for label, result in results.items()
-    }
+def _starting_loss(results: Sequence[Result], aim: Aim) -> Any:
+    """The lower quartile of the losses at the starts or, with `per_trial` data, each one's own."""
+    longest = max(results, key=lambda result: len(result.value))
+    losses = worst_unless_finite(longest.start_value).astype(float)
+    if aim.is_per_trial:
+        return losses
+    finite = losses[np.isfinite(losses)]
+    return np.quantile(finite, 0.25) if len(finite) else 0

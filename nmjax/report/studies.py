@@ -1,17 +1,18 @@
-"""The same methods raced on several problems."""
+"""What `compare` returns for several problems."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from nmjax.report import lazy
 from nmjax.report.printable import Printable
-from nmjax.report.study import Study, undecided_rivals
+from nmjax.report.study import Study
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# ruff: noqa: PLC0415 (pandas, SciPy and Matplotlib are slow to import, and wait until they are used)
+    from nmjax.report.formats import Page
 
 
 class Studies(Printable, Mapping[str, Study]):
@@ -31,24 +32,20 @@ class Studies(Printable, Mapping[str, Study]):
 
     @property
     def winner(self) -> str:
-        """The method with the best mean rank over the problems, or the first of them."""
+        """The method with the best mean rank over the problems, or the first of any that tie."""
         return str(self._mean_ranks().idxmin())
 
     def to_frame(self, *, per_trial: bool = False) -> "pd.DataFrame":
         """Each `Study.to_frame`, under its problem's name."""
-        import pandas as pd
-
         frames = {name: study.to_frame(per_trial=per_trial) for name, study in self.items()}
-        return pd.concat(frames, names=["problem", "method", "trial"][: 2 + per_trial])
+        levels = ["problem", "method", "trial"] if per_trial else ["problem", "method"]
+        return lazy.pandas.concat(frames, names=levels)
 
     def tests(self) -> "pd.DataFrame":
         """Each `Study.tests`, with the correction made over all the problems together."""
-        import pandas as pd
-
-        from nmjax.report.significance import corrected
-
-        tests = pd.concat({name: study._tests for name, study in self.items()}, names=["problem"])
-        return corrected(tests.droplevel(1).reset_index())
+        frames = {name: study._comparison.uncorrected_tests for name, study in self.items()}
+        tests = lazy.pandas.concat(frames, names=["problem"]).droplevel(1).reset_index()
+        return lazy.comparison.corrected(tests)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure":
         """Draw performance profiles, on `ax` if given, and return the Matplotlib figure.
@@ -57,55 +54,21 @@ class Studies(Printable, Mapping[str, Study]):
         a factor of the best method's (Dolan and Moré, 2002). A problem with no goal that was
         judged by its losses is left out.
         """
-        from nmjax.report import plots
-
         has_costs = [
             study.criterion == "evals_per_success" or study[study.winner].aim.goal is not None
             for study in self.values()
         ]
         if not any(has_costs):
             raise ValueError("A profile needs costs, but these were judged by their losses alone.")
-        return plots.profile(self._by_problem("evals_per_success")[has_costs], ax)
+        return lazy.plots.profile(self._by_problem("evals_per_success")[has_costs], ax)
 
     def _by_problem(self, column: str | None = None) -> "pd.DataFrame":
-        """A row for each problem, of that column or else of each study's criterion."""
-        import pandas as pd
-
+        """A row for each problem, with each method's figure in `column`, or its criterion."""
         rows = [study.to_frame()[column or study.criterion] for study in self.values()]
-        return pd.DataFrame(rows, index=list(self))
+        return lazy.pandas.DataFrame(rows, index=list(self))
 
     def _mean_ranks(self) -> "pd.Series[float]":
         return self._by_problem().dropna(axis=1).rank(axis=1).mean()
 
-    def _main_table(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        from nmjax.report import pages
-
-        tests, rows = self.tests(), []
-        for name, study in self.items():
-            frame, winner = study.to_frame(), study.winner
-            if study.criterion == "evals_per_success":
-                cells = frame[study.criterion].map(pages.count)
-                cells += " (" + frame["success"].map(pages.share) + ")"
-            else:
-                kind = "loss " if study.criterion == "value_median" else "validation "
-                cells = kind + frame[study.criterion].map(pages.loss)
-            if len(study) > 1 and not undecided_rivals(tests[tests["problem"] == name], winner):
-                cells[winner] = f"*{cells[winner]}"
-            rows.append(cells)
-        rows.append(self._mean_ranks().map("{:.2f}".format))
-        return pd.DataFrame(rows, index=[*self, "mean rank"]).fillna("-")
-
-    def _page(self) -> list[Any]:
-        ranks = self._mean_ranks()
-        leaders = list(ranks.index[ranks == ranks.min()])
-        verb = "has" if len(leaders) == 1 else "share"
-        return [
-            "Evaluations per success, with the share of successes; or the median loss or "
-            "validation loss, where that decides.",
-            self._main_table(),
-            "*: ahead of every other method (paired tests at 5%, with Holm's correction over all "
-            "the problems).",
-            f"{' and '.join(leaders)} {verb} the best mean rank.",
-        ]
+    def _page(self) -> "Page":
+        return lazy.pages.several_problems(self, self._mean_ranks())

@@ -8,32 +8,33 @@ import numpy as np
 
 from nmjax.core import checks
 from nmjax.core.space import PyTree
+from nmjax.report import lazy
 from nmjax.report.printable import Printable
-from nmjax.report.scoring import Aim, Scoring, score
+from nmjax.report.scoring import Aim
 from nmjax.solve import ranking
 from nmjax.solve.result import Result
-from nmjax.store.folder import Columns
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# ruff: noqa: PLC0415 (pandas, SciPy and Matplotlib are slow to import, and wait until they are used)
+    from nmjax.report.comparison import Comparison
+    from nmjax.report.formats import Page
 
 _FIELDS = [field.name for field in dataclasses.fields(Result)]
 
 
 class Timing(NamedTuple):
-    """The wall-clock time of one method's trials."""
+    """The wall-clock time to run one method's trials, and to trace and compile them first."""
 
     seconds: float
-    """Running them."""
     compile_seconds: float
-    """Tracing and compiling, before that."""
 
 
 class _About(NamedTuple):
+    """What `Trials` know beyond the fields of a `Result`."""
+
     aim: Aim
     timing: Timing | None = None
     best_params: PyTree = None
@@ -48,25 +49,28 @@ class Trials(Printable, Result):
     `trials[i]` is one trial, and `trials[trials.success]` the successful ones.
     """
 
-    # No part of the pytree, so that equal trials are equal trees however long they took.
+    # This stays out of the pytree, so that equal trials are equal trees however long they took.
     _about: _About | None = dataclasses.field(default=None, kw_only=True)
 
     @classmethod
     def of(
         cls,
         names: dict[str, PyTree],
-        columns: Columns,
-        best: Columns,
+        columns: dict[str, np.ndarray],
+        best: dict[str, np.ndarray],
         aim: Aim,
         timing: Timing | None = None,
         backend: str | None = None,
     ) -> "Trials":
-        """From what a `Table` holds. `names` has each field, with names in place of arrays."""
+        """Assemble trials from named columns.
+
+        `names` holds each field of a `Result`, with column names in place of arrays. If params
+        were not kept, `columns` lacks them, and `best` holds those of the best trial.
+        """
         best_params = jax.tree.map(best.__getitem__, names["params"]) if best else None
-        has_params = all(name in columns for name in jax.tree.leaves(names["params"]))
-        fields = jax.tree.map(
-            columns.__getitem__, names if has_params else names | {"params": None}
-        )
+        if not all(name in columns for name in jax.tree.leaves(names["params"])):
+            names = names | {"params": None}
+        fields = jax.tree.map(columns.__getitem__, names)
         return cls(**fields, _about=_About(aim, timing, best_params, backend))
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
@@ -101,17 +105,17 @@ class Trials(Printable, Result):
 
     @property
     def timing(self) -> Timing | None:
-        """None for a selection of trials, and if any came from a store."""
+        """`(seconds, compile_seconds)`, or None for a selection or if any came from a store."""
         return self._about and self._about.timing
 
     @property
     def backend(self) -> str | None:
-        """Which ran them, "tuned" or "vmap". None for a selection, and if all came from a store."""
+        """The back end, "tuned" or "vmap", or None for a selection or if all came from a store."""
         return self._about and self._about.backend
 
     @property
     def aim(self) -> Aim:
-        """What the problem asked of them."""
+        """What the problem asked of the trials, such as its `goal` and `max_evals`."""
         if self._about is None:
             raise ValueError(
                 "These trials have been through `jax.tree.map`, and no longer know their goal. "
@@ -122,35 +126,28 @@ class Trials(Printable, Result):
     def to_frame(self) -> "pd.DataFrame":
         """A row for each trial, with its status, loss and counts, and any scalars in `aux`.
 
-        With no goal, `success` says that it converged, and `found_best` that it ended at the best.
+        With no goal, `success` says whether the trial converged, and `found_best` whether it ended
+        at the best loss.
         """
-        import pandas as pd
-
-        from nmjax.report.summary import ENDINGS
-
-        scalars = {
-            jax.tree_util.keystr(path, simple=True, separator="."): leaf
-            for path, leaf in jax.tree.leaves_with_path(dataclasses.replace(self, params=None))
-            if leaf.ndim == 1
-        }
-        status = pd.Categorical.from_codes(scalars.pop("status_code") - 1, pd.Index(ENDINGS))
-        if self._about is not None and len(self) and (scoring := self._scoring()).best is not None:
-            scalars["found_best"] = scoring.success[""]
-        return pd.DataFrame({"status": status} | scalars).rename_axis("trial")
+        if self._about is None or not len(self):
+            return lazy.comparison.trial_frame(self)
+        comparison = self._comparison()
+        return comparison.trial_frame(comparison.entries[0])
 
     def summary(self, tolerance: float | None = None) -> "pd.Series[float]":
         """The figures of `Study.to_frame`, for these trials. For `tolerance`, see `minima`."""
-        return summary_frame({"": self}, self._scoring(tolerance)).iloc[0].rename(None)
+        return self._comparison(tolerance).summary.iloc[0].rename(None)
 
     def minima(self, tolerance: float | None = None) -> "pd.DataFrame":
         """The distinct minima of a problem with no goal, from the lowest loss up.
 
         Each has its `value`, the `count` and `share` of trials that ended there, and the number of
-        the best such `trial`. Minima of one loss, such as mirror images, count as one.
+        the best such `trial`. Minima with equal losses, such as mirror images, count as one.
 
         Args:
-            tolerance: losses this close are the same. By default it is set from the precision,
-                and from how far the loss fell.
+            tolerance: losses this close count as equal. By default it is set from the precision
+                and from how far the loss fell, and the report prints it. To tell closer minima
+                apart, give a smaller one or use float64.
 
         Example:
             >>> import jax, nmjax
@@ -158,20 +155,15 @@ class Trials(Printable, Result):
             >>> print(nmjax.run_trials(tilted).minima()["value"].round(2).tolist())
             [-0.25, 0.25]
         """
-        import pandas as pd
-
-        from nmjax.report.scoring import minima
-
-        (ends,) = minima({"": self}, self._scoring(tolerance))[1].values()
-        groups = pd.Series(self.value, dtype=float)[ends >= 0].groupby(ends[ends >= 0])
+        _, (minimum,) = self._comparison(tolerance).find_minima()
+        losses = lazy.pandas.Series(self.value, dtype=float)
+        groups = losses[minimum >= 0].groupby(minimum[minimum >= 0])
         frame = groups.agg(value="min", count="size", trial="idxmin")
         return frame.assign(share=frame["count"] / len(self))[["value", "count", "share", "trial"]]
 
     def plot(self, kind: str = "solved", *, ax: "Axes | None" = None) -> "Figure":
         """As `Study.plot`, for these trials."""
-        from nmjax.report import plots
-
-        return plots.plot(kind, {"": self}, self.aim, self._scoring(), ax)
+        return lazy.plots.plot(self._comparison(), kind, ax)
 
     def __repr__(self) -> str:
         return super().__repr__() if self._can_report() else Result.__repr__(self)
@@ -179,41 +171,15 @@ class Trials(Printable, Result):
     def _repr_html_(self) -> str | None:
         return super()._repr_html_() if self._can_report() else None
 
-    def _main_table(self) -> "pd.DataFrame":
-        return self._page()[1]
-
     def _can_report(self) -> bool:
         return self._about is not None and np.ndim(self.value) == 1 and len(self) > 0
 
-    def _scoring(self, tolerance: float | None = None) -> Scoring:
-        return score({"": self}, self.aim, check_tolerance(tolerance))
+    def _comparison(self, tolerance: float | None = None) -> "Comparison":
+        return lazy.comparison.Comparison([self], self.aim, check_tolerance(tolerance))
 
-    def _page(self) -> list[Any]:
-        from nmjax.report import pages
-
-        scoring = self._scoring()
-        return pages.page({"": self}, summary_frame({"": self}, scoring), self.aim, scoring)
+    def _page(self) -> "Page":
+        return lazy.pages.one_problem(self._comparison())
 
 
 def check_tolerance(tolerance: Any) -> float | None:
-    """Check the argument of that name."""
     return None if tolerance is None else checks.real_number("tolerance", tolerance, at_least=0)
-
-
-def summary_frame(runs: "dict[str, Trials]", scoring: Scoring) -> "pd.DataFrame":
-    """A row for each method."""
-    import pandas as pd
-
-    from nmjax.report.summary import summarize
-
-    used = [
-        kind
-        for kind in ("jacobians", "hessians")
-        if any(np.any(getattr(trials, f"num_{kind}")) for trials in runs.values())
-    ]
-    rows = [
-        summarize(trials, scoring.success[label], scoring.cost[label], used)
-        | (trials.timing or Timing(np.nan, np.nan))._asdict()
-        for label, trials in runs.items()
-    ]
-    return pd.DataFrame(rows, index=list(runs))

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 import nmjax
-from nmjax.report.intervals import cost_interval, share_interval
-from nmjax.report.scoring import Scoring
-from nmjax.report.significance import corrected, holm, paired_tests
+from nmjax.report.comparison import Comparison, corrected
+from nmjax.report.scoring import Aim
+from nmjax.report.statistics import cost_interval, holm, share_interval
 
 BUDGET = 1000
 
@@ -23,13 +23,11 @@ def true_cost(chance, mean):
 
 
 def run_tests(**samples):
-    results = {
-        label: nmjax.Result(None, 1.0 - won, won, None, evals, None, None, None, None)
-        for label, (evals, won) in samples.items()
-    }
-    success, cost = ({label: pair[i] for label, pair in samples.items()} for i in (1, 0))
-    scoring = Scoring(success, cost, True)
-    return paired_tests(results, scoring)
+    results = [
+        nmjax.Result(None, 1.0 - won, won, None, evals, None, None, None, None)
+        for evals, won in samples.values()
+    ]
+    return Comparison(results, Aim(0.5, BUDGET), labels=list(samples)).uncorrected_tests
 
 
 @pytest.mark.parametrize(("trials", "chance"), [(30, 0.5), (100, 0.05), (100, 0.95), (300, 1.0)])

@@ -2,6 +2,8 @@ import dataclasses
 import html
 import re
 import statistics
+import subprocess
+import sys
 from typing import NamedTuple
 
 import jax
@@ -194,3 +196,15 @@ def test_hessians_are_counted_and_charged(study):
     uncounted = dataclasses.replace(race["NMBBP"], num_hessians=None)  # as from an older store
     report = " ".join(str(nmjax.Study(problem, dict(race, Old=uncounted))).split())
     assert "no count of any that Old took" in report
+
+
+def test_printing_a_table_does_not_import_matplotlib():
+    script = """
+import sys, jax, nmjax
+problem = nmjax.Problem(lambda w: (w - 1) ** 2, jax.random.normal)
+study = nmjax.compare(problem, {"NMBBP": nmjax.nmbbp()}, trials=3)
+assert "pandas" not in sys.modules
+print(study, study["NMBBP"], nmjax.Studies({"bowl": study}), study.to_latex())
+assert "matplotlib" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
