@@ -10,20 +10,13 @@ import numpy as np
 from nmjax.core import checks
 from nmjax.core.problem import PATIENCE
 from nmjax.core.trial_args import PerTrial
-from nmjax.mlp.coding import Coding, two_valued_coding
-from nmjax.mlp.data import (
-    Scaling,
-    check_paired,
-    column_names,
-    column_scaling,
-    read_table,
-    read_weights,
-)
-from nmjax.mlp.labels import are_labels, read_labels
+from nmjax.mlp.classes import Coding, are_labels, read_labels, two_valued_coding
 from nmjax.mlp.losses import CrossEntropy, HeldOut, SquaredError
 from nmjax.mlp.network import Activation, check_activation
 from nmjax.mlp.problem import MlpProblem
-from nmjax.mlp.starts import INITS
+from nmjax.mlp.scaling import Scaling, fit_scaling
+from nmjax.mlp.starts import NguyenWidrow, Uniform
+from nmjax.mlp.tables import check_paired, column_names, read_table, read_weights
 
 
 def mlp_problem(
@@ -52,7 +45,7 @@ def mlp_problem(
     Args:
         x: the inputs, one row for each pattern. With one axis, it is one input.
         y: the targets, likewise. Strings and categories are class labels. Under cross-entropy, so
-            are numbers along one axis, and columns hold probabilities.
+            are numbers along one axis, while a `y` with columns holds probabilities.
         hidden: the number of units in each hidden layer. `()` gives a linear model.
         activation: of the hidden layers: "tanh", "logistic", "relu", "linear" or a function.
         output: of the output layer, likewise. Under cross-entropy, "linear" gives a softmax over
@@ -61,20 +54,24 @@ def mlp_problem(
             "cross_entropy". If not given: "cross_entropy" for labels, and else "mse".
         init: "nguyen_widrow", or "uniform" for U(-1, 1).
         standardize: scale each input to mean 0 and deviation 1, and each target too if the output
-            is linear and the loss squared. The loss, `goal` and predictions stay in your units.
+            is linear and the loss squared. The loss, `goal` and predictions stay in your units,
+            so the loss favours the targets that vary most. A constant input is ignored.
         goal: see `Problem`.
         max_evals: see `Problem`.
         gtol: see `Problem`.
         goal_on: "loss", or "error_rate" for the fraction of patterns put in the wrong class.
         test: held-out `(x, y)`, for `score`. It plays no part in training.
         weight_decay: adds this times the sum of the squared weights, biases apart, to the loss.
-            Standardised targets count as having a variance of 1 in that, whatever their units.
+            It is scaled as if standardised targets had a variance of 1. `value` and `goal` include
+            the penalty, and `score` does not.
         sample_weight: how much each pattern counts: 2 is as if it were there twice, and 0 as if it
-            were absent. `per_trial` of such rows gives bootstraps and folds.
+            were absent. `per_trial` of such rows gives bootstraps and folds, which share one
+            scaling, from their mean.
         validation: held-out `(x, y)`, or the fraction of the rows to hold out. Each trial stops
             once the loss on them has not fallen in `patience` evaluations, and goes back to where
             it was lowest.
-        patience: see `Problem`, as also for `bounds`.
+        patience: see `Problem`.
+        bounds: see `Problem`.
 
     Example:
         >>> import nmjax, numpy as np
@@ -89,9 +86,8 @@ def mlp_problem(
     has_labels = are_labels(y)
     loss = ("cross_entropy" if has_labels else "mse") if loss is None else loss
     checks.choice("loss", loss, dict.fromkeys(["sse", "mse", "cross_entropy"]))
-    draw = checks.choice("init", init, INITS)
+    is_uniform = checks.choice("init", init, {"nguyen_widrow": False, "uniform": True})
     widths = [checks.whole_number("hidden", width, 1) for width in np.atleast_1d(hidden).tolist()]
-
     decay = checks.real_number("weight_decay", weight_decay, at_least=0) or None
 
     columns, target_columns = column_names(x), column_names(y)
@@ -104,43 +100,45 @@ def mlp_problem(
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
 
     weight = np.ones(len(x)) if sample_weight is None else read_weights(sample_weight, len(x))
-    if loss != "sse":  # only their ratios count, and float32 can hold those
+    if loss != "sse":  # A mean depends only on the weights' ratios, and those fit in float32.
         weight = weight / weight.max()
-    overall = np.atleast_2d(weight).mean(axis=0)
-    is_held, is_split = np.zeros(len(x), bool), np.isscalar(validation)
-    if is_split:
-        is_held[overall > 0] = _held_out(validation, y[overall > 0], classes is not None)
-    is_trained = (overall > 0) & ~is_held
+    mean_weight = np.atleast_2d(weight).mean(axis=0)
+    is_used, is_held_out = mean_weight > 0, np.zeros(len(x), bool)
+    if np.isscalar(validation):
+        is_held_out[is_used] = _choose_held_out(validation, y[is_used], classes is not None)
+    is_trained = is_used & ~is_held_out
 
-    scales_targets = standardize and output == "linear" and loss != "cross_entropy"
-    scales_targets &= classes is None
-    inputs = column_scaling(x[is_trained], standardize, overall[is_trained])
-    targets = column_scaling(y[is_trained], scales_targets, overall[is_trained])
-    coding = None if loss == "cross_entropy" else two_valued_coding(y[overall > 0])
-    x, y = inputs.apply(x), targets.apply(y)
-    sizes = (x.shape[1], *widths, y.shape[1])
-
-    def rows(chosen: np.ndarray, weight: np.ndarray) -> tuple[Any, ...]:
-        weight = weight[..., chosen]
-        weights = PerTrial(weight) if weight.ndim == 2 else weight
-        return (x[chosen], y[chosen], weights)[: 2 if sample_weight is None else 3]
+    scales_targets = (
+        standardize and output == "linear" and loss != "cross_entropy" and classes is None
+    )
+    inputs = fit_scaling(x[is_trained], mean_weight[is_trained], standardize)
+    targets = fit_scaling(y[is_trained], mean_weight[is_trained], scales_targets)
 
     objective: SquaredError | CrossEntropy
+    coding: Coding | None
     if loss == "cross_entropy":
         objective = _cross_entropy(y, activation, output)
-        coding = Coding(0.0, 1.0, objective.is_softmax, is_soft=True)
-    elif scales_targets:
-        objective = SquaredError(
-            activation, output, loss == "mse", targets.scale, _loss_unit(targets)
-        )
+        coding = Coding(0.0, 1.0, is_exclusive=objective.is_softmax, is_soft=True)
     else:
-        objective = SquaredError(activation, output, loss == "mse")
-    if is_split:
-        validation = HeldOut(objective, rows(is_held, overall))  # type: ignore[assignment]
+        units = (targets.scale, _mean_variance(targets)) if scales_targets else ()
+        objective = SquaredError(activation, output, loss == "mse", *units)
+        coding = two_valued_coding(y[is_used])
+    x, y = inputs.apply(x), targets.apply(y)
+
+    def loss_args(rows: np.ndarray, weight: np.ndarray) -> tuple[Any, ...]:
+        if sample_weight is None:
+            return x[rows], y[rows]
+        return x[rows], y[rows], PerTrial(weight[:, rows]) if weight.ndim == 2 else weight[rows]
+
+    held_out: Any = validation
+    if np.isscalar(validation):
+        held_out = HeldOut(objective, loss_args(is_held_out, mean_weight))
+    sizes = (x.shape[1], *widths, y.shape[1])
+    draw = Uniform(sizes) if is_uniform else NguyenWidrow.over(x[is_trained], sizes, activation)
     return MlpProblem(
         loss=dataclasses.replace(objective, weight_decay=decay),
-        init=draw(sizes, activation, x[is_trained]),
-        args=rows(is_trained, weight),
+        init=draw,
+        args=loss_args(is_trained, weight),
         goal=goal,
         max_evals=max_evals,
         gtol=gtol,
@@ -154,14 +152,14 @@ def mlp_problem(
         target_columns=target_columns,
         coding=coding,
         test=test,
-        validation=validation,
+        validation=held_out,
         patience=patience,
         bounds=bounds,
     )
 
 
-def _held_out(fraction: Any, y: np.ndarray, is_one_hot: bool) -> np.ndarray:
-    """The same random rows each time. Each class gives its share, and keeps a row for training."""
+def _choose_held_out(fraction: Any, y: np.ndarray, is_one_hot: bool) -> np.ndarray:
+    """A stratified sample with a fixed seed. Each class keeps at least one row for training."""
     fraction = checks.real_number("validation", fraction, above=0, below=1)
     shuffled, is_held = np.random.default_rng(0).permutation(len(y)), np.zeros(len(y), bool)
     for is_in_group in y.T > 0 if is_one_hot else np.ones((1, len(y)), bool):
@@ -172,15 +170,15 @@ def _held_out(fraction: Any, y: np.ndarray, is_one_hot: bool) -> np.ndarray:
     return is_held
 
 
-def _loss_unit(targets: Scaling) -> float:
-    """The variance of the targets, which is the mean squared error of predicting their mean."""
-    unit = float(np.mean(targets.scale**2)) if targets.scale.any() else 1.0
-    if not jax.config.read("jax_enable_x64") and not 1e-28 < unit < 1e28:
+def _mean_variance(targets: Scaling) -> float:
+    """Methods see the loss divided by this, so that rescaling `y` changes none of their steps."""
+    variance = float(np.mean(targets.scale**2)) if targets.scale.any() else 1.0
+    if not jax.config.read("jax_enable_x64") and not 1e-28 < variance < 1e28:
         raise ValueError(
-            f"`y` varies by about {unit**0.5:.0e}, so float32 cannot hold its squared errors. "
+            f"`y` varies by about {variance**0.5:.0e}, so float32 cannot hold its squared errors. "
             'Change its units, or call `jax.config.update("jax_enable_x64", True)` first.'
         )
-    return unit
+    return variance
 
 
 def _cross_entropy(y: np.ndarray, activation: Activation, output: Activation) -> CrossEntropy:

@@ -20,7 +20,6 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 def check_activation(name: str, activation: Any) -> None:
-    """Insist on a known name or a callable."""
     if not callable(activation):
         checks.choice(
             name, activation, ACTIVATIONS, " It may also be a function, such as `jax.nn.gelu`."
@@ -36,7 +35,7 @@ def forward(
             f"`x` has shape {jnp.shape(x)}, but the first weights in `params` have "
             f"{params[0][0].shape}. They must be (patterns, inputs) and (inputs, units)."
         )
-    # Patterns go last, where SIMD instructions can run along them even if a layer has two units.
+    # Patterns lie along the last axis, so that SIMD instructions are filled even in narrow layers.
     units = jnp.asarray(x, params[0][0].dtype).T
     for weights, bias in params[:-1]:
         units = _activate(activation, _affine(weights, bias, units))
@@ -49,6 +48,6 @@ def _affine(weights: jax.Array, bias: jax.Array, units: jax.Array) -> jax.Array:
 
 
 def _activate(activation: Activation, units: jax.Array) -> jax.Array:
-    if callable(activation):  # such as softmax, which expects the units on the last axis
+    if callable(activation):  # A function such as softmax expects the units on the last axis.
         return activation(units.T).T
     return ACTIVATIONS[activation](units)

@@ -1,7 +1,6 @@
 """Random starts for a network, as `init(key)`."""
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,8 +9,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from nmjax.compiler.staging import parametric
-from nmjax.mlp.data import varies
 from nmjax.mlp.network import Activation, Params
+from nmjax.mlp.scaling import varies
 
 
 @parametric
@@ -23,7 +22,7 @@ class Uniform:
     def __call__(self, key: jax.Array) -> Params:
         shapes = [(fan_in + 1, fan_out) for fan_in, fan_out in itertools.pairwise(self.sizes)]
         ends = list(itertools.accumulate(rows * columns for rows, columns in shapes))
-        # One draw for the whole network, since each draw is slow to compile.
+        # The whole network takes one draw, since each draw is slow to compile.
         draws = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1, maxval=1), ends[:-1])
         layers = [draw.reshape(shape) for draw, shape in zip(draws, shapes, strict=True)]
         return [(layer[:-1], layer[-1]) for layer in layers]
@@ -35,7 +34,11 @@ class NguyenWidrow:
 
     Each unit's weights are drawn from U(-1, 1) and scaled to the length K = 0.7 H^(1/I), for H
     units and I inputs. Its bias is K U(-1, 1). Logistic units are a quarter as steep as tanh, so
-    their K is four times as large. The output layer, and linear layers, are U(-1, 1).
+    their K is four times as large, and other activations are treated as tanh. The layer is then
+    mapped from [-1, 1] to the range of each input. Linear layers and the output layer are U(-1, 1).
+
+    Eqs. 18 and 19 of Plagianakos et al. (2002) scale the whole layer at once and ignore the range
+    of the inputs, but it is the version here that reproduces their tables.
 
     Reference: D. Nguyen and B. Widrow, "Improving the learning speed of 2-layer neural networks by
     choosing initial values of the adaptive weights", IJCNN 1990.
@@ -46,19 +49,23 @@ class NguyenWidrow:
     input_centre: ArrayLike
     input_radius: ArrayLike
 
+    @classmethod
+    def over(cls, x: np.ndarray, sizes: tuple[int, ...], activation: Activation) -> "NguyenWidrow":
+        """The starts for a network whose inputs are the rows of `x`."""
+        centre, radius = (x.max(axis=0) + x.min(axis=0)) / 2, np.ptp(x, axis=0) / 2
+        return cls(sizes, activation, centre, np.where(varies(x), radius, 1))
+
     def __call__(self, key: jax.Array) -> Params:
         params = Uniform(self.sizes)(key)
         if self.activation == "linear":
             return params
-        gain, hidden_range = (
-            (2.8, (0.5, 0.5)) if self.activation == "logistic" else (0.7, (0.0, 1.0))
-        )
-        input_range = self.input_centre, self.input_radius
-        hidden = [
-            _spread(*layer, gain, *(hidden_range if depth else input_range))
-            for depth, layer in enumerate(params[:-1])
-        ]
-        return [*hidden, params[-1]]
+        is_logistic = self.activation == "logistic"
+        gain = 2.8 if is_logistic else 0.7
+        centre, radius = self.input_centre, self.input_radius
+        for i, (weights, bias) in enumerate(params[:-1]):
+            params[i] = _spread(weights, bias, gain, centre, radius)
+            centre, radius = (0.5, 0.5) if is_logistic else (0.0, 1.0)
+        return params
 
 
 def _spread(
@@ -85,15 +92,3 @@ class ScaledOutputLayer:
     def __call__(self, key: jax.Array) -> Params:
         *hidden, (weights, bias) = self.init(key)
         return [*hidden, (self.scale * weights, self.scale * bias)]
-
-
-def _nguyen_widrow(sizes: tuple[int, ...], activation: Activation, x: np.ndarray) -> NguyenWidrow:
-    centre, radius = (x.max(axis=0) + x.min(axis=0)) / 2, np.ptp(x, axis=0) / 2
-    return NguyenWidrow(sizes, activation, centre, np.where(varies(x), radius, 1))
-
-
-# Each makes an `init` from the layer sizes, the hidden activation and the inputs.
-INITS: dict[str, Callable[[tuple[int, ...], Activation, np.ndarray], Any]] = {
-    "nguyen_widrow": _nguyen_widrow,
-    "uniform": lambda sizes, activation, x: Uniform(sizes),
-}

@@ -1,7 +1,6 @@
-"""From users' tables to the arrays that a network sees, and back. All in NumPy's float64."""
+"""Reading and checking users' tables, as NumPy arrays of float64."""
 
-import contextlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,21 +8,8 @@ import numpy as np
 from nmjax.core.trial_args import PerTrial
 
 
-def as_float64(array: Any) -> Any:
-    """A float64 array on the host, unless it is being traced."""
-    return array if isinstance(array, jax.core.Tracer) else np.asarray(array, np.float64)
-
-
-def precision_of(*arrays: Any) -> contextlib.AbstractContextManager[Any]:
-    """Within this, params from float64 training keep their precision. They come first."""
-    leaves = jax.tree.leaves(arrays)
-    is_float64 = getattr(leaves[0], "dtype", None) == np.float64
-    is_eager = not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-    return jax.enable_x64() if is_float64 and is_eager else contextlib.nullcontext()
-
-
 def read_table(name: str, table: Any) -> Any:
-    """Check a table of finite numbers with one or two axes."""
+    """Return a table of finite numbers with one or two axes. A traced table passes unchecked."""
     if isinstance(table, jax.core.Tracer):
         return table
     try:
@@ -59,7 +45,7 @@ def _numbers(table: Any) -> np.ndarray:
     array = np.asarray(table)
     if array.dtype == object and hasattr(table, "isna"):
         array = np.where(table.isna(), np.nan, array)
-    if array.dtype.kind in "cmM":  # NumPy would cast these, dropping a part or a unit
+    if array.dtype.kind in "cmM":  # A cast would drop the imaginary part or the unit of time.
         raise TypeError(f"it is {array.dtype}")
     return array.astype(np.float64)
 
@@ -73,12 +59,11 @@ def _is_numeric(column: Any) -> bool:
 
 
 def column_names(table: Any) -> list[Any] | None:
-    """The names of a data frame's columns."""
     return list(table.columns) if hasattr(table, "columns") else None
 
 
 def read_like(name: str, table: Any, columns: list[Any] | None, width: int) -> Any:
-    """Read further rows of a table that had these `columns`, or else this `width`, in training."""
+    """Read new rows of a table seen in training. A data frame's columns are matched by name."""
     if columns is not None and column_names(table) not in (None, columns):
         if missing := [column for column in columns if column not in table.columns]:
             raise ValueError(f"`{name}` lacks the columns {missing}.")
@@ -92,7 +77,7 @@ def read_like(name: str, table: Any, columns: list[Any] | None, width: int) -> A
 
 
 def read_inputs(name: str, table: Any, columns: list[Any] | None, width: int) -> Any:
-    """`read_like`. After training on a frame, a series is a row or a column, as its names say."""
+    """As `read_like`, but a series is read as one row if its index names all the `columns`."""
     if columns is not None and hasattr(table, "to_frame") and table.ndim == 1:
         is_row = all(column in table.index for column in columns)
         if is_row and (width > 1 or isinstance(columns[0], str)):
@@ -103,7 +88,6 @@ def read_inputs(name: str, table: Any, columns: list[Any] | None, width: int) ->
 
 
 def check_paired(x_name: str, x: Any, y_name: str, y: Any) -> None:
-    """Insist on as many targets as inputs."""
     if len(x) != len(y):
         raise ValueError(
             f"`{x_name}` has {len(x)} rows but `{y_name}` has {len(y)}. "
@@ -123,34 +107,3 @@ def read_weights(weight: Any, patterns: int) -> np.ndarray:
     if table.min() < 0 or not table.any(axis=-1).all():
         raise ValueError("`sample_weight` must be zero or more, and not all zero.")
     return table
-
-
-class Scaling(NamedTuple):
-    """Maps each column to `(column - centre) / scale`.
-
-    A constant column has a scale of 0. It maps to 0, so that a network ignores it as an input and
-    predicts it exactly as a target.
-    """
-
-    centre: np.ndarray
-    scale: np.ndarray
-
-    def apply(self, table: Any) -> Any:
-        return (table - self.centre[None]) / np.where(self.scale > 0, self.scale, np.inf)[None]
-
-    def undo(self, table: Any) -> Any:
-        return table * self.scale[None] + self.centre[None]
-
-
-def column_scaling(table: np.ndarray, standardize: bool, weight: Any = None) -> Scaling:
-    """To a mean of 0 and a standard deviation of 1, or else the scaling that changes nothing."""
-    if not standardize:
-        return Scaling(np.zeros(table.shape[1]), np.ones(table.shape[1]))
-    centre = np.average(table, axis=0, weights=weight)
-    deviation = np.sqrt(np.average((table - centre) ** 2, axis=0, weights=weight))
-    return Scaling(centre, np.where(varies(table), deviation, 0))
-
-
-def varies(table: np.ndarray) -> np.ndarray:
-    """Which columns differ by more than rounding. Scaling the others up would amplify noise."""
-    return np.ptp(table, axis=0) > 4 * np.spacing(np.abs(table).max(axis=0))
