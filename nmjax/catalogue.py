@@ -14,28 +14,26 @@ def _mgh(number: int) -> nmjax.Problem:
     return nmjax.problems.mgh(number, spread=0.1)
 
 
-MAKERS: dict[str, Callable[..., nmjax.Problem]] = {
+FAMILIES: dict[str, Callable[..., nmjax.Problem]] = {
     name: make
     for name in nmjax.problems.__all__
     if inspect.isfunction(make := getattr(nmjax.problems, name))
 } | {"mgh": _mgh}
-# These are typed with a number, from 1 to the one given.
-_NUMBERED = {
+# These families have several members, whose names end in a number, as in "cancer2".
+_COUNTS = {
     "cancer": 3,
     "diabetes": 3,
     "heart": 3,
     "mgh": len(nmjax.problems.MGH_NAMES),
     "monks": 3,
 }
-PROBLEMS: dict[str, Callable[[], nmjax.Problem]] = {
-    name: make for name, make in MAKERS.items() if name not in _NUMBERED
-} | {
-    f"{name}{n}": functools.partial(MAKERS[name], n)
-    for name, last in _NUMBERED.items()
-    for n in range(1, last + 1)
+PROBLEMS = {name: make for name, make in FAMILIES.items() if name not in _COUNTS} | {
+    f"{name}{number}": functools.partial(FAMILIES[name], number)
+    for name, count in _COUNTS.items()
+    for number in range(1, count + 1)
 }
 
-# The name to type, the label in the table, what it is, and the method.
+# Each name maps to a label for the table, a description and the method.
 METHODS = {
     "default": ("Default", "capped quasi-Newton steps, restarted when stuck", nmjax.default()),
     "bfgs": ("BFGS", "capped, damped BFGS, with no restarts", nmjax.bfgs()),
@@ -68,20 +66,20 @@ METHODS = {
 DEFAULT_METHODS = ["default", "nmbbp", "nmbpvs", "nmbpm"]
 
 
-def as_typed(name: str) -> str:
-    if name not in _NUMBERED:
-        return name
-    return name + ("{1,2,3}" if _NUMBERED[name] == 3 else f"{{1..{_NUMBERED[name]}}}")
+def name_pattern(family: str) -> str:
+    """The names of a family's members, in the shell's notation."""
+    if (count := _COUNTS.get(family)) is None:
+        return family
+    return family + ("{1,2,3}" if count == 3 else f"{{1..{count}}}")
 
 
-def problems_listed() -> str:
-    """A line for each problem."""
+def list_problems() -> str:
+    """A line for each family, with the first line of its docstring."""
     return "\n".join(
-        f"{as_typed(name):17}" + inspect.cleandoc(make.__doc__ or name).splitlines()[0]
-        for name, make in MAKERS.items()
+        f"{name_pattern(name):17}" + inspect.cleandoc(make.__doc__ or name).splitlines()[0]
+        for name, make in FAMILIES.items()
     )
 
 
-def methods_listed() -> str:
-    """A line for each method."""
+def list_methods() -> str:
     return "\n".join(f"{name:17}{description}" for name, (_, description, _) in METHODS.items())

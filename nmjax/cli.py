@@ -16,7 +16,7 @@ import platformdirs
 import nmjax
 from nmjax import catalogue
 
-_LISTS = {"problems": catalogue.problems_listed, "methods": catalogue.methods_listed}
+_LISTS = {"problems": catalogue.list_problems, "methods": catalogue.list_methods}
 _FORMATS = {".txt": "text", ".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
 _IMAGES = ".png", ".pdf", ".svg"
 
@@ -24,7 +24,7 @@ _IMAGES = ".png", ".pdf", ".svg"
 def _problem_name(text: str) -> str:
     name = text.lower().replace("-", "_")
     if name not in catalogue.PROBLEMS:
-        known = ", ".join(map(catalogue.as_typed, catalogue.MAKERS))
+        known = ", ".join(map(catalogue.name_pattern, catalogue.FAMILIES))
         raise argparse.ArgumentTypeError(f"unknown problem {text!r} (choose from {known})")
     return name
 
@@ -37,8 +37,8 @@ def _method_names(text: str) -> list[str]:
     return names
 
 
-def _file(text: str, suffixes: Sequence[str]) -> Path:
-    """Checked before the run, so that none is wasted."""
+def _output_file(text: str, suffixes: Sequence[str]) -> Path:
+    """Check the path before the run, so that a mistake in it wastes no work."""
     path = Path(text).expanduser()
     if path.suffix.lower() not in suffixes:
         raise argparse.ArgumentTypeError(f"{text!r} must end in one of {', '.join(suffixes)}")
@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         help="race methods on a problem and print which wins",
         description="Run each method on a problem, from the same random starts,\n"
         "and print which method spends the fewest evaluations per success.",
-        epilog=f"{_listed()}\n\nexample:\n  {example}",
+        epilog=f"{_list_all()}\n\nexample:\n  {example}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     ).add_argument
     option("problems", metavar="PROBLEM", nargs="+", type=_problem_name, help="any of those below")
@@ -83,24 +83,25 @@ def _parser() -> argparse.ArgumentParser:
     option(
         "--output",
         metavar="FILE",
-        type=lambda text: _file(text, list(_FORMATS)),
+        type=lambda text: _output_file(text, list(_FORMATS)),
         help=f"write the table there too: {' '.join(_FORMATS)}",
     )
     option(
         "--plot",
         metavar="FILE",
-        type=lambda text: _file(text, _IMAGES),
+        type=lambda text: _output_file(text, _IMAGES),
         help=f"draw the share solved, or profiles over several problems: {' '.join(_IMAGES)}",
     )
     return parser
 
 
-def _listed() -> str:
-    return "\n\n".join(f"{what}:\n{textwrap.indent(of(), '  ')}" for what, of in _LISTS.items())
+def _list_all() -> str:
+    sections = (f"{name}:\n{textwrap.indent(lines(), '  ')}" for name, lines in _LISTS.items())
+    return "\n\n".join(sections)
 
 
 def command() -> int:
-    """`main`, in a process of its own, which keeps what it compiles for the next."""
+    """The console script. It runs `main` with JAX's compilation cache kept on disk."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update(
             "jax_compilation_cache_dir", str(platformdirs.user_cache_path("nmjax") / "jax")
@@ -115,12 +116,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     try:
         if options.command == "list":
-            print(_LISTS.get(options.what, _listed)(), flush=True)
+            print(_LISTS.get(options.what, _list_all)(), flush=True)
         else:
             with jax.enable_x64(options.float64 or jax.config.read("jax_enable_x64")):
                 _compare(options)
     except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would flush again at exit, and complain.
+        # A reader such as `head` has closed the pipe. Without this, the flush at exit fails too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (OSError, TypeError, ValueError) as error:
@@ -132,9 +133,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _compare(options: argparse.Namespace) -> None:
     chosen = [catalogue.METHODS[name] for names in options.methods for name in names]
-    limits = {
-        k: getattr(options, k) for k in ("goal", "max_evals") if getattr(options, k) is not None
-    }
+    limits = {"goal": options.goal, "max_evals": options.max_evals}
+    limits = {name: limit for name, limit in limits.items() if limit is not None}
     problems = {k: dataclasses.replace(catalogue.PROBLEMS[k](), **limits) for k in options.problems}
     study = nmjax.compare(
         problems if len(problems) > 1 else problems[options.problems[0]],
@@ -144,10 +144,10 @@ def _compare(options: argparse.Namespace) -> None:
         store=options.store,
     )
     name = ", ".join(problems)
-    # Each of these is done even if another fails. They run from last to first, so no file waits
-    # for a reader of the output.
+    # Each callback runs even if another fails. They run in reverse order, so the files are written
+    # even while printing is blocked by a slow reader.
     with contextlib.ExitStack() as outputs:
-        outputs.callback(print, _written(name, study, options.format), flush=True)
+        outputs.callback(print, _render(name, study, options.format), flush=True)
         if options.plot is not None:
             outputs.callback(_save_plot, name, study, options.plot)
         if options.output is not None:
@@ -155,7 +155,7 @@ def _compare(options: argparse.Namespace) -> None:
 
 
 def _save_table(name: str, study: nmjax.Study | nmjax.Studies, file: Path) -> None:
-    file.write_text(_written(name, study, _FORMATS[file.suffix.lower()]) + "\n", encoding="utf-8")
+    file.write_text(_render(name, study, _FORMATS[file.suffix.lower()]) + "\n", encoding="utf-8")
 
 
 def _save_plot(name: str, study: nmjax.Study | nmjax.Studies, file: Path) -> None:
@@ -166,13 +166,13 @@ def _save_plot(name: str, study: nmjax.Study | nmjax.Studies, file: Path) -> Non
     study.plot(ax=ax).savefig(file, dpi=200)
 
 
-def _written(name: str, study: nmjax.Study | nmjax.Studies, form: str) -> str:
+def _render(name: str, study: nmjax.Study | nmjax.Studies, form: str) -> str:
     if form == "text":
         return f"{name}: {study}"
     if form in ("markdown", "latex"):
         return getattr(study, f"to_{form}")()
     frame = study.to_frame()
-    frame = (frame.rename_axis("method") if frame.index.nlevels == 1 else frame).reset_index()
-    if form == "json":  # which has no infinity, so the cost of no success is null
+    frame = frame.reset_index(names="method" if frame.index.nlevels == 1 else None)
+    if form == "json":  # JSON has no infinity, so an infinite cost becomes null.
         return frame.to_json(orient="records", indent=1, double_precision=15)
     return frame.to_csv(index=False, lineterminator="\n").rstrip("\n")

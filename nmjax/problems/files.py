@@ -1,4 +1,4 @@
-"""The data files: fetched on first use, checked against their sums, and kept in `NMJAX_DATA`."""
+"""The data files: fetched on first use, checked against checksums, and kept in `NMJAX_DATA`."""
 
 import os
 import warnings
@@ -10,7 +10,8 @@ _TIMEOUT_SECONDS = 15
 
 def data_file(name: str) -> Path:
     """The path of a file in the registry, such as "proben1/cancer1.dt"."""
-    with warnings.catch_warnings(action="ignore"):  # of widgets, for a bar that we do not use
+    # In a notebook, the import warns of missing widgets for a progress bar that is not used here.
+    with warnings.catch_warnings(action="ignore"):
         import pooch  # noqa: PLC0415 (slow to import, and most users need no files)
 
     folder = Path(os.environ.get("NMJAX_DATA") or pooch.os_cache("nmjax")).expanduser().absolute()

@@ -22,7 +22,7 @@ def alphabet(
 
     Args:
         output_scale: the output layer starts from U(-1, 1) times this. The paper does not give it,
-            and its tables need a small one.
+            but only a small scale reproduces its tables.
     """
     problem = mlp_problem(
         _glyphs("6x10", string.ascii_uppercase, height=7, width=5),
@@ -35,8 +35,7 @@ def alphabet(
         max_evals=max_evals,
     )
     scale = checks.real_number("output_scale", output_scale, at_least=0)
-    init = ScaledOutputLayer(problem.init, scale)
-    return dataclasses.replace(problem, init=init)
+    return dataclasses.replace(problem, init=ScaledOutputLayer(problem.init, scale))
 
 
 def numerals(*, goal: float | None = 1e-3, max_evals: int = 30_000) -> MlpProblem:
@@ -63,7 +62,7 @@ def numerals(*, goal: float | None = 1e-3, max_evals: int = 30_000) -> MlpProble
 
 
 def _glyphs(font: str, characters: str, height: int, width: int) -> np.ndarray:
-    """A row of 0s and 1s for each character, with seven of its lines above the baseline."""
+    """Each character's pixels as a row of 0s and 1s. The baseline is 7 pixels from the top."""
     from PIL import BdfFontFile, Image  # noqa: PLC0415 (only needed here)
 
     with data_file(f"fonts/{font}.bdf").open("rb") as file:

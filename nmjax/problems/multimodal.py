@@ -50,8 +50,9 @@ _HARTMANN = {
     ),
 }
 
-# The minimum for each number of wells. Then each well's centre, and the inverse of its depth.
+# The minimum for each number of wells.
 _SHEKEL_MINIMA = {5: -10.153200, 7: -10.402941, 10: -10.536410}
+# Each row holds a well's centre, and then the inverse of its depth.
 _SHEKEL_WELLS = [
     (4, 4, 4, 4, 0.1),
     (1, 1, 1, 1, 0.2),
@@ -71,14 +72,14 @@ _GRIEWANK = {2: (200.0, 100), 10: (4000.0, 600)}
 
 def branin(*, tolerance: float | None = _TOLERANCE, max_evals: int = _MAX_EVALS) -> Problem:
     """Branin's function of 2 variables, whose minima are all global."""
-    return _boxed(_branin, (), [-5, 0], [10, 15], 5 / (4 * math.pi), tolerance, max_evals)
+    return _problem(_branin, (), [-5, 0], [10, 15], 5 / (4 * math.pi), tolerance, max_evals)
 
 
 def goldstein_price(
     *, tolerance: float | None = _TOLERANCE, max_evals: int = _MAX_EVALS
 ) -> Problem:
     """Goldstein and Price's polynomial of 2 variables, with 4 minima."""
-    return _boxed(_goldstein_price, (), [-2, -2], [2, 2], 3.0, tolerance, max_evals)
+    return _problem(_goldstein_price, (), [-2, -2], [2, 2], 3.0, tolerance, max_evals)
 
 
 def hartmann(
@@ -87,7 +88,7 @@ def hartmann(
     """Hartmann's four Gaussian wells, in 6 dimensions or 3."""
     minimum, *wells = checks.choice("dimension", dimension, _HARTMANN)
     box = [0] * dimension, [1] * dimension
-    return _boxed(_hartmann, (_HARTMANN_DEPTHS, *wells), *box, minimum, tolerance, max_evals)
+    return _problem(_hartmann, (_HARTMANN_DEPTHS, *wells), *box, minimum, tolerance, max_evals)
 
 
 def shekel(
@@ -97,7 +98,7 @@ def shekel(
     minimum = checks.choice("wells", wells, _SHEKEL_MINIMA)
     table = np.array(_SHEKEL_WELLS[:wells])
     args = table[:, :4], table[:, 4]
-    return _boxed(_shekel, args, [0] * 4, [10] * 4, minimum, tolerance, max_evals)
+    return _problem(_shekel, args, [0] * 4, [10] * 4, minimum, tolerance, max_evals)
 
 
 def griewank(
@@ -106,16 +107,16 @@ def griewank(
     """Griewank's bowl with hundreds of ripples, in 2 dimensions or 10."""
     divisor, edge = checks.choice("dimension", dimension, _GRIEWANK)
     box = [-edge] * dimension, [edge] * dimension
-    return _boxed(_griewank, (divisor,), *box, 0.0, tolerance, max_evals)
+    return _problem(_griewank, (divisor,), *box, 0.0, tolerance, max_evals)
 
 
 def six_hump_camel(*, tolerance: float | None = _TOLERANCE, max_evals: int = _MAX_EVALS) -> Problem:
     """The six-hump camel: 6 minima, 7 saddles and 2 maxima in 2 dimensions."""
-    return _boxed(_six_hump_camel, (), [-3, -2], [3, 2], -1.031628, tolerance, max_evals)
+    return _problem(_six_hump_camel, (), [-3, -2], [3, 2], -1.031628, tolerance, max_evals)
 
 
 @parametric
-class _Box:
+class _UniformInBox:
     low: np.ndarray
     high: np.ndarray
 
@@ -123,7 +124,7 @@ class _Box:
         return jax.random.uniform(key, self.low.shape, minval=self.low, maxval=self.high)
 
 
-def _boxed(
+def _problem(
     loss: Callable[..., jax.Array],
     args: tuple[Any, ...],
     low: Any,
@@ -135,8 +136,8 @@ def _boxed(
     if tolerance is not None:
         tolerance = checks.real_number("tolerance", tolerance, above=0)
     goal = None if tolerance is None else minimum + tolerance
-    box = _Box(np.array(low, float), np.array(high, float))
-    return Problem(loss, box, tuple(np.array(arg, float) for arg in args), goal, max_evals)
+    init = _UniformInBox(np.array(low, float), np.array(high, float))
+    return Problem(loss, init, tuple(np.array(arg, float) for arg in args), goal, max_evals)
 
 
 def _branin(w: jax.Array) -> jax.Array:
@@ -156,8 +157,8 @@ def _hartmann(w: jax.Array, depths: Any, steepness: Any, centres: Any) -> jax.Ar
     return -jnp.sum(depths * jnp.exp(-jnp.sum(steepness * (w[None] - centres) ** 2, axis=1)))
 
 
-def _shekel(w: jax.Array, centres: Any, shallowness: Any) -> jax.Array:
-    return -jnp.sum(1 / (jnp.sum((w[None] - centres) ** 2, axis=1) + shallowness))
+def _shekel(w: jax.Array, centres: Any, inverse_depths: Any) -> jax.Array:
+    return -jnp.sum(1 / (jnp.sum((w[None] - centres) ** 2, axis=1) + inverse_depths))
 
 
 def _griewank(w: jax.Array, divisor: Any) -> jax.Array:

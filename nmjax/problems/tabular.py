@@ -1,5 +1,7 @@
 """The papers' problems on public tables. docs/data.md has the credits."""
 
+import functools
+
 import numpy as np
 
 from nmjax.core import checks
@@ -8,6 +10,8 @@ from nmjax.mlp.problem import MlpProblem
 from nmjax.problems.files import data_file
 
 _VALUES_PER_ATTRIBUTE = (3, 3, 2, 3, 4, 2)
+
+_logistic_network = functools.partial(mlp_problem, activation="logistic", standardize=False)
 
 
 def cancer(split: int = 1, *, goal: float | None = 0.05, max_evals: int = 1000) -> MlpProblem:
@@ -28,19 +32,18 @@ def diabetes(split: int = 1, *, goal: float | None = 0.15, max_evals: int = 1000
 def _proben1(
     name: str, split: int, hidden: tuple[int, ...], goal: float | None, max_evals: int
 ) -> MlpProblem:
+    """There are three splits. The paper uses the first, and the others get its settings."""
     path = data_file(f"proben1/{name}{checks.whole_number('split', split, 1, 3)}.dt")
     lines = path.read_text().splitlines()
     header, rows = dict(line.split("=") for line in lines[:7]), np.loadtxt(lines[7:])
-    # Between the two lie the validation rows, which the paper does not use.
+    # The validation rows lie between these two sets. The paper does not use them.
     train, test = rows[: int(header["training_examples"])], rows[-int(header["test_examples"]) :]
-    return mlp_problem(
+    return _logistic_network(
         train[:, :-2],
         train[:, -2:],
         hidden=hidden,
-        activation="logistic",
         output="logistic",
         init="uniform",
-        standardize=False,
         goal=goal,
         max_evals=max_evals,
         test=(test[:, :-2], test[:, -2:]),
@@ -59,24 +62,23 @@ def monks(
     """
     number = checks.whole_number("number", number, 1, 3)
     keeps_all = checks.choice("test", test, {"held_out": False, "all": True})
-    (x, y), (all_x, all_y) = (_robots(f"monks/monks-{number}.{part}") for part in ("train", "test"))
+    x, y = _read_monks(f"monks/monks-{number}.train")
+    all_x, all_y = _read_monks(f"monks/monks-{number}.test")
     is_tested = keeps_all | ~(all_x[:, None] == x).all(axis=2).any(axis=1)
-    return mlp_problem(
+    return _logistic_network(
         x,
         y,
         hidden=(3, 2, 4)[number - 1],
-        activation="logistic",
         output="logistic",
         loss="sse",
-        standardize=False,
         goal=goal,
         max_evals=max_evals,
         test=(all_x[is_tested], all_y[is_tested]),
     )
 
 
-def _robots(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """For each value of each attribute, 1 if the robot has it and -1 if not; and its class."""
+def _read_monks(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The attributes, one-hot coded as 1 and -1, and the classes."""
     labels, *attributes = np.loadtxt(data_file(name), dtype=int, usecols=range(7)).T
     has_value = [
         attribute == value
@@ -88,22 +90,18 @@ def _robots(name: str) -> tuple[np.ndarray, np.ndarray]:
 
 def pen_digits(*, goal: float | None = 0.02, max_evals: int = 10_000) -> MlpProblem:
     """7,494 handwritten digits on a 16-50-10 network, with a goal on the error rate."""
-    (x, y), test = (_strokes(f"pendigits/pendigits.{part}") for part in ("tra", "tes"))
-    return mlp_problem(
-        x,
-        y,
+    return _logistic_network(
+        *_read_pen_digits("pendigits/pendigits.tra"),
         hidden=50,
-        activation="logistic",
         loss="sse",
-        standardize=False,
         goal=goal,
         goal_on="error_rate",
         max_evals=max_evals,
-        test=test,
+        test=_read_pen_digits("pendigits/pendigits.tes"),
     )
 
 
-def _strokes(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Eight positions of the pen, from -1 to 1, and the digit as a one-hot row."""
+def _read_pen_digits(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Eight positions of the pen, scaled from -1 to 1, and the digit as a one-hot row."""
     rows = np.loadtxt(data_file(name), dtype=int, delimiter=",")
     return rows[:, :-1] / 50 - 1, np.eye(10)[rows[:, -1]]

@@ -21,17 +21,15 @@ _FRAMES = (
     "cju0roawvklrq0799vmjorwfv",
     "cju0rx1idathl0835detmsp84",
 )
+# The paper does not name its four features. "ASM" is the angular second moment, and "homogeneity"
+# the inverse difference moment.
 _FEATURES = ("ASM", "correlation", "homogeneity", "entropy")
 _ANGLES = np.radians([0, 45, 90, 135])
 _GREY_LEVELS = 64
 _DARKEST_TISSUE = 16  # of 255; the frames' borders are black
 
 _classifier = functools.partial(
-    mlp_problem,
-    activation="logistic",
-    output="logistic",
-    loss="sse",
-    goal_on="error_rate",
+    mlp_problem, activation="logistic", output="logistic", loss="sse", goal_on="error_rate"
 )
 
 
@@ -39,14 +37,14 @@ def brodatz(*, seed: int = 0, goal: float | None = 0.03, max_evals: int = 3000) 
     """Twelve Brodatz textures on a 16-8-12 network, with a goal on the error rate.
 
     From each plate, `seed` picks 10 windows of 128 x 128 pixels to train on, and 20 to test on.
+    They may overlap.
     """
     random = np.random.default_rng(checks.seed("seed", seed))
     features = []
     for plate in _PLATES:
         windows = sliding_window_view(_grey(data_file(f"brodatz/D{plate}.gif")), (128, 128))
-        features.append(
-            cooccurrence_features(windows[*random.integers(len(windows), size=(2, 30))])
-        )
+        tops, lefts = random.integers(len(windows), size=(2, 30))
+        features.append(cooccurrence_features(windows[tops, lefts]))
     x, test_x = (np.concatenate(part) for part in np.split(np.array(features), [10], axis=1))
     y, test_y = (np.eye(12).repeat(count, axis=0) for count in (10, 20))
     return _classifier(
@@ -59,6 +57,9 @@ def endoscopy(*, seed: int = 0, goal: float | None = 0.03, max_evals: int = 10_0
 
     The test set is the windows of 16 x 16 pixels, 8 apart, that show tissue. As in the paper, it
     includes the 1,200 that `seed` picks to train on. The outputs stand for normal and polyp.
+
+    It is far harder than the paper's video. Few methods reach the goal, and a trained network does
+    no better on the test set than always answering "normal".
     """
     random = np.random.default_rng(checks.seed("seed", seed))
     windows, masks = (
@@ -82,10 +83,10 @@ def cooccurrence_features(windows: np.ndarray) -> np.ndarray:
     spans = levels.max(axis=(1, 2)) + 1
     features = np.empty((len(windows), len(_FEATURES) * len(_ANGLES)))
     for span in np.unique(spans).tolist():
-        alike = levels[spans == span]
-        # `graycoprops` takes a batch of distances, and so it can take a batch of windows.
+        group = levels[spans == span]
+        # `graycoprops` handles many distances at once, so the windows are stacked along that axis.
         matrices = np.concatenate(
-            [graycomatrix(window, [1], _ANGLES, span, symmetric=True) for window in alike], axis=2
+            [graycomatrix(window, [1], _ANGLES, span, symmetric=True) for window in group], axis=2
         )
         features[spans == span] = np.hstack([graycoprops(matrices, name) for name in _FEATURES])
     return features

@@ -24,7 +24,11 @@ class MghProblem(Problem):
     start: np.ndarray
     """The standard start times `factor`, without any `spread`, in float64."""
     minima: tuple[float, ...]
-    """The published values at this size: the global one, then any local ones. It may be empty."""
+    """The published values at this size: the global one, then any others. It may be empty.
+
+    Some of the others lie at infinity (`bard`, `kowalik_osborne`) or are saddles (`biggs_exp6`,
+    `brown_almost_linear`).
+    """
 
     def __repr__(self) -> str:
         limits = f"goal={self.goal}, max_evals={self.max_evals}"
@@ -46,7 +50,8 @@ def mgh(
         function: a name from `MGH_NAMES`, or the paper's number, from 1 to 35.
         size: the number of variables. Functions 20 to 35 let you choose it.
         factor: multiplies the standard start; the paper uses 1, 10 and 100. Watson's start is zero,
-            so any factor but 1 becomes the value of every variable.
+            so any factor but 1 becomes the value of every variable. The loss at the start can
+            overflow with a factor of 100, or in float32 at a large size.
         spread: each variable of a start moves at random, uniformly, by up to this fraction of
             itself, or by up to this much if it is zero.
         tolerance: puts a goal this far above the global minimum. By default there is no goal.
@@ -72,18 +77,10 @@ def mgh(
         goal = minima[0] + checks.real_number("tolerance", tolerance, above=0)
     start = entry.start(size)
     start = factor * start if start.any() or factor == 1 else np.full(size, factor)
-    start.flags.writeable = False  # `init` shares it
+    start.flags.writeable = False  # The problem's `init` shares this array.
     loss = SumOfSquares(entry.residuals)
-    init = _ScatteredStart(start, spread) if spread else _FixedStart(start)
-    return MghProblem(
-        loss,
-        init,
-        goal=goal,
-        max_evals=max_evals,
-        name=name,
-        start=start,
-        minima=minima,
-    )
+    init = _PerturbedStart(start, spread) if spread else _FixedStart(start)
+    return MghProblem(loss, init, (), goal, max_evals, name=name, start=start, minima=minima)
 
 
 def _name_of(function: Any) -> str:
@@ -119,12 +116,12 @@ class _FixedStart:
 
 
 @parametric
-class _ScatteredStart:
+class _PerturbedStart:
     start: np.ndarray
     spread: float
 
     def __call__(self, key: jax.Array) -> jax.Array:
         start = jnp.asarray(self.start, float)
-        # Relative, since one start's variables may differ by five orders of size.
+        # The spread is relative, since a start's variables may differ by five orders of magnitude.
         reach = self.spread * jnp.where(start == 0, 1, start)
         return start + reach * jax.random.uniform(key, start.shape, minval=-1, maxval=1)

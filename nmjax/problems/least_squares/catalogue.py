@@ -1,6 +1,6 @@
 """Each function's sizes, standard start and known minima, in the paper's order.
 
-The paper cuts its minima off at six digits, which would put a goal just above one out of reach.
+The paper truncates its minima to six digits, so a goal just above its figure can be out of reach.
 The further digits here are from `scipy.optimize.least_squares` in float64.
 """
 
@@ -41,7 +41,7 @@ def _by_size(minima: dict[int, Minima]) -> Callable[[int], Minima]:
     return lambda n: minima.get(n, ())
 
 
-def _from(least: int, step: int = 1) -> range:
+def _at_least(least: int, step: int = 1) -> range:
     return range(least, checks.MAX_COUNT + 1, step)
 
 
@@ -56,7 +56,7 @@ def _parabola(n: int) -> np.ndarray:
 _WATSON = _by_size({6: (2.28767005355e-3,), 9: (1.39976013809e-6,), 12: (4.72238110e-10,)})
 _PENALTY_1 = _by_size({4: (2.24997750090e-5,), 10: (7.08765146709e-5,)})
 _PENALTY_2 = _by_size({4: (9.37629300736e-6,), 10: (2.93660537457e-4,)})
-# At size 10 the paper gives only the second value. The first, and that at 11, were found later.
+# At size 10 the paper gives only the second value. The first, and that at 11, are from BenDFO.
 _CHEBYQUAD = _by_size(
     dict.fromkeys([1, 2, 3, 4, 5, 6, 7, 9], (0.0,))
     | {8: (3.51687372568e-3,), 10: (4.77271369638e-3, 6.50395480088e-3), 11: (2.79976155187e-3,)}
@@ -87,9 +87,11 @@ CATALOGUE = {
         residuals.osborne_2, [1.3, 0.65, 0.65, 0.7, 0.6, 3, 5, 7, 2, 4.5, 5.5], (4.01377362935e-2,)
     ),
     "watson": Entry(residuals.watson, _repeat(0), _WATSON, default_size=6, sizes=range(2, 32)),
-    "extended_rosenbrock": Entry(residuals.rosenbrock, _repeat(-1.2, 1), sizes=_from(2, step=2)),
+    "extended_rosenbrock": Entry(
+        residuals.rosenbrock, _repeat(-1.2, 1), sizes=_at_least(2, step=2)
+    ),
     "extended_powell_singular": Entry(
-        residuals.powell_singular, _repeat(3, -1, 0, 1), default_size=12, sizes=_from(4, step=4)
+        residuals.powell_singular, _repeat(3, -1, 0, 1), default_size=12, sizes=_at_least(4, step=4)
     ),
     "penalty_1": Entry(residuals.penalty_1, lambda n: np.arange(1.0, n + 1), _PENALTY_1),
     # Its loss grows as exp(n / 5), and soon after this size overflows float64.
@@ -118,7 +120,7 @@ CATALOGUE = {
         residuals.linear_rank_1_zero,
         _repeat(1),
         lambda n: ((2 * n**2 + 3 * n - 3) / (4 * n - 3),),
-        sizes=_from(3),
+        sizes=_at_least(3),
     ),
     # Its gradient takes time and memory in proportion to the square of the size.
     "chebyquad": Entry(

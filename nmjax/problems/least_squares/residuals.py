@@ -1,6 +1,7 @@
 """The residuals of each function, in the paper's order and notation. Each keeps its `x`'s dtype.
 
-Constants are worked out by NumPy in float64, and rounded once.
+Constants are computed by NumPy in float64, and rounded once. Where the paper leaves the number of
+residuals free, it is fixed here.
 """
 
 import math
@@ -63,7 +64,7 @@ def jennrich_sampson(x: jax.Array) -> jax.Array:
 def helical_valley(x: jax.Array) -> jax.Array:
     x1, x2, x3 = x
     turns = jnp.arctan2(x2, x1) / (2 * math.pi)
-    # The paper's angle jumps on the negative x2 axis. That of arctan2 jumps at the start itself.
+    # Move the branch cut to the negative x2 axis, as in the paper. The start lies on arctan2's.
     turns = jnp.where(turns < -0.25, turns + 1, turns)
     return jnp.stack([10 * (x3 - 10 * turns), 10 * (jnp.hypot(x1, x2) - 1), x3])
 
@@ -165,7 +166,7 @@ def variably_dimensioned(x: jax.Array) -> jax.Array:
 
 
 def trigonometric(x: jax.Array) -> jax.Array:
-    versine = 2 * jnp.sin(x / 2) ** 2  # 1 - cos(x), which cancels to nothing at a large size
+    versine = 2 * jnp.sin(x / 2) ** 2  # This is 1 - cos(x), without the cancellation at small x.
     return jnp.sum(versine) + _one_to(len(x), x) * versine - jnp.sin(x)
 
 
@@ -215,7 +216,7 @@ def linear_rank_1_zero(x: jax.Array) -> jax.Array:
 def chebyquad(x: jax.Array) -> jax.Array:
     z = 2 * x - 1
 
-    # By the recurrence, since cos(i arccos z) fails once a variable leaves [0, 1].
+    # This uses the recurrence, since cos(i arccos z) fails once a variable leaves [0, 1].
     def raise_degree(pair: tuple[jax.Array, jax.Array], _: None) -> tuple[Any, jax.Array]:
         previous, current = pair
         return (current, 2 * z * current - previous), jnp.mean(current)
