@@ -16,6 +16,7 @@ from nmjax.methods.optax_driver import scale_by_direction, scale_by_search
 from nmjax.methods.protocol import (
     Direction,
     Evaluation,
+    Gauges,
     Line,
     Reply,
     Rule,
@@ -32,6 +33,7 @@ from nmjax.methods.searches.nonmonotone import NonmonotoneSearch
 from nmjax.methods.searches.polak import PolakSearch
 from nmjax.methods.searches.vogl import VoglSearch
 from nmjax.methods.searches.wolfe import WolfeSearch
+from nmjax.methods.traits import Traits
 from nmjax.methods.wrappers.step_cap import CappedSearch
 
 __all__ = [
@@ -45,6 +47,7 @@ __all__ = [
     "Direction",
     "Evaluation",
     "FixedHorizon",
+    "Gauges",
     "GoldsteinSearch",
     "HeavyBall",
     "Lbfgs",
@@ -61,6 +64,7 @@ __all__ = [
     "Secant",
     "ShortBarzilaiBorwein",
     "SteepestDescent",
+    "Traits",
     "Verdict",
     "VoglSearch",
     "WolfeSearch",

@@ -11,7 +11,7 @@ gradient as a whole must also be small beside its change over a longer step. If 
 no such step, or has halted, the test evaluates one point of its own, which is called the probe.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -131,10 +131,11 @@ class ConvergenceTest(NamedTuple):
 def _after_any_probe(state: StoppingState, evaluation: Evaluation, reply: Reply) -> Reply:
     """The rule's reply. If this point is the probe, the request that the probe displaced."""
     jacobians = int(evaluation.jacobian is not None)  # The probe's gradient then comes from one.
-    counts = {"num_grads": 1 - jacobians, "num_jacobians": jacobians, "num_hessians": 0}
-    reply = reply._replace(**{name: jnp.int32(getattr(reply, name)) for name in counts})
-    resumed = Reply(is_iterate=False, **counts | state.deferred._asdict())
-    return choose(state.is_probe, resumed, reply)
+    resumed = Reply(**state.deferred._asdict())._replace(
+        is_iterate=False, num_grads=1 - jacobians, num_jacobians=jacobians, num_hessians=0
+    )
+    counts: Any = {name: jnp.int32(x) for name, x in reply._asdict().items() if "num_" in name}
+    return choose(state.is_probe, resumed, reply._replace(**counts))
 
 
 def _learn(

@@ -14,6 +14,7 @@ from nmjax.core.status import Status
 from nmjax.methods.linear import damped_least_squares
 from nmjax.methods.numerics import least_sizes, rounding
 from nmjax.methods.protocol import Evaluation, Reply, ResidualSpace, choose
+from nmjax.methods.traits import declares
 
 # These four were chosen on eight networks and nine fits together. None of them is critical.
 _INITIAL_DAMPING = 0.05
@@ -73,12 +74,9 @@ class LevenbergMarquardtState(NamedTuple):
     progress: Progress
 
 
+@declares(needs=("residuals", "jacobian"))
 class LevenbergMarquardt(NamedTuple):
     """Judge the step just tried, adapt the damping, and solve for the next step."""
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("residuals", "jacobian")
 
     def init(self, weights: jax.Array, space: Space) -> LevenbergMarquardtState:
         assert isinstance(space, ResidualSpace)

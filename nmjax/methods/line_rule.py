@@ -9,20 +9,11 @@ import optax
 from nmjax.core.space import Space
 from nmjax.core.status import Status
 from nmjax.methods.method import Method, direction_of
-from nmjax.methods.optax_adapter import OptaxDirection, searched_points
+from nmjax.methods.optax_adapter import OptaxDirection, inner_evaluations
 from nmjax.methods.optax_driver import scale_by_direction, scale_by_search
-from nmjax.methods.protocol import (
-    Direction,
-    Evaluation,
-    Line,
-    Reply,
-    Search,
-    Secant,
-    State,
-    choose,
-    keep_if,
-)
-from nmjax.methods.traits import traits_of
+from nmjax.methods.protocol import Direction, Evaluation, Line, Reply, Search, Secant, State, choose
+from nmjax.methods.states import keep_if
+from nmjax.methods.traits import declares, traits_of
 
 
 class LineRuleState(NamedTuple):
@@ -36,6 +27,7 @@ class LineRuleState(NamedTuple):
     """Whether the last search shortened its step to nothing."""
 
 
+@declares(wraps="search")
 class LineRule(NamedTuple):
     """From each iterate, search along the direction proposed there."""
 
@@ -53,12 +45,8 @@ class LineRule(NamedTuple):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        wanted = {"grad", *self.search.needs, *traits_of(self.direction).needs}
+        wanted = {"grad", *traits_of(self.search).needs, *traits_of(self.direction).needs}
         return tuple(sorted(wanted))
-
-    @property
-    def wrapped_field(self) -> str:
-        return "search"
 
     def init(self, weights: jax.Array, space: Space) -> LineRuleState:
         zero, zeros = jnp.zeros((), weights.dtype), jnp.zeros_like(weights)
@@ -98,9 +86,9 @@ class LineRule(NamedTuple):
         return state, Reply(
             weights=state.line.origin + state.line.step,
             is_iterate=accepted,
-            num_grads=accepted | ("grad" in self.search.needs),
-            num_hessians=accepted | ("hessian" in self.search.needs),
-            cost=1 + sum(jnp.where(accepted, count, 0) for count in searched_points(direction)),
+            num_grads=accepted | ("grad" in traits_of(self.search).needs),
+            num_hessians=accepted | ("hessian" in traits_of(self.search).needs),
+            cost=1 + sum(jnp.where(accepted, count, 0) for count in inner_evaluations(direction)),
             status=jnp.where(stalled, int(Status.STALLED), int(Status.RUNNING)),
             knows_curvature=traits_of(self.direction).knows_curvature,
         )

@@ -16,6 +16,7 @@ import optax
 
 from nmjax.core.space import PyTree, Space
 from nmjax.methods.protocol import Evaluation, Reply, Search, Secant, State
+from nmjax.methods.traits import declares, traits_of
 
 
 class SearchInfo(NamedTuple):
@@ -33,7 +34,9 @@ class GradientSearchInfo(SearchInfo):
 
 def search_info(search: Search, tries: jax.Array, accepted: jax.Array) -> SearchInfo:
     """A `SearchInfo` whose type tells `OptaxRule` whether to count the tries as gradients too."""
-    return (GradientSearchInfo if "grad" in search.needs else SearchInfo)(tries, accepted)
+    return (GradientSearchInfo if "grad" in traits_of(search).needs else SearchInfo)(
+        tries, accepted
+    )
 
 
 class OptaxState(NamedTuple):
@@ -112,14 +115,11 @@ class OptaxDirection(NamedTuple):
         return after, here.space.ravel(updates)
 
 
+@declares(needs=("grad",))
 class OptaxRule(NamedTuple):
     """Apply each of the transform's updates as it comes."""
 
     direction: OptaxDirection
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("grad",)
 
     def init(self, weights: jax.Array, space: Space) -> OptaxState:
         return self.direction.init(weights, space)
@@ -132,7 +132,7 @@ class OptaxRule(NamedTuple):
         return state, Reply(evaluation.weights + step, num_grads=num_grads, cost=cost)
 
 
-def searched_points(state: State) -> list[jax.Array]:
+def inner_evaluations(state: State) -> list[jax.Array]:
     """The evaluations that an Optax transform made for itself in its last update.
 
     They are the points that each line search tried, and any Hessian-vector products.
@@ -145,7 +145,7 @@ def searched_points(state: State) -> list[jax.Array]:
 def _cost(state: OptaxState, searches: State) -> jax.Array:
     """What the last step would cost in a plain Optax loop, counting the tries of `searches`."""
     # A search counts the point that it accepts, so that point is not added again.
-    cost = jnp.maximum(1, sum(searched_points(searches)))
+    cost = jnp.maximum(1, sum(inner_evaluations(searches)))
     if state.num_products is not None:
         cost += state.num_products
     return cost if state.num_updates is None else cost * jnp.maximum(1, state.num_updates)

@@ -26,10 +26,10 @@ from nmjax.methods.protocol import (
     Verdict,
     choose,
     nan_unless_finite,
-    rarely,
-    with_dtype,
 )
 from nmjax.methods.searches.lines import MAX_TRIES
+from nmjax.methods.states import rarely, with_dtype
+from nmjax.methods.traits import traits_of
 
 _USAGE = """Call it like this:
 
@@ -138,7 +138,7 @@ def scale_by_search(
         _check_shapes(params, value, grad)
         space = space_of(params)
         loss = (value_fn, keywords_for(value_fn, extra_args), space)
-        needs_grad = "grad" in search.needs
+        needs_grad = "grad" in traits_of(search).needs
         evaluate = stage(_evaluate, (*loss, needs_grad), space.weights)
         # A search on values alone needs one more evaluation to have a gradient to store.
         evaluate_end = None

@@ -8,8 +8,10 @@ import optax
 
 from nmjax.core.space import PyTree, Space
 from nmjax.methods.protocol import Evaluation, Reply, State
+from nmjax.methods.traits import declares
 
 
+@declares(needs=("grad",))
 class PlainRule(NamedTuple):
     """Apply the updates of `build(*settings)`, a transform that treats each weight alike.
 
@@ -32,10 +34,6 @@ class PlainRule(NamedTuple):
             raise TypeError("`update` is missing `params`, which weight decay needs.")
         assert self.added_to_loss is not None
         return optax.tree.add(grad, jax.grad(self.added_to_loss)(params))
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("grad",)
 
     def init(self, weights: jax.Array, space: Space) -> State:
         return self.as_optax().init(weights)

@@ -9,7 +9,7 @@ from nmjax.methods.numerics import typical_size
 LEEWAY = 4
 
 
-def sizes_at(weights: jax.Array, grad: jax.Array) -> jax.Array:
+def initial_sizes(weights: jax.Array, grad: jax.Array) -> jax.Array:
     """A positive scale for each weight. It does not depend on the units of the loss.
 
     A weight may start near zero although its natural scale is large. Its gradient tells the two

@@ -1,7 +1,7 @@
-"""The optional parts of the protocol. They are declared here, and read nowhere else."""
+"""What a part of a method may declare beyond its functions. `traits_of` alone reads that."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import optax
@@ -9,16 +9,15 @@ import optax
 from nmjax.core.space import PyTree, Space
 from nmjax.methods.protocol import Evaluation, Gauges, Rule, State
 
+T = TypeVar("T")
+
 
 class Traits(NamedTuple):
-    """What a rule, a direction or a search may offer, by having an attribute of the same name.
-
-    A wrapper has the attribute `wrapped_field`, which names the field that holds the inner part,
-    both in the wrapper and in its state. It then inherits the inner part's `info`, `gauges`,
-    `added_to_loss`, `draws_starts` and `restarted`, unless it has its own.
+    """What a rule, a direction or a search may offer, by having an attribute of that name.
 
     Attributes:
-        needs: for a direction, what it must be told beyond the gradient, as for a `Rule`.
+        needs: which of "grad", "hessian", "residuals" and "jacobian" it must be told. A rule and a
+            direction are always told the gradient. A search that needs only values has `()`.
         knows_curvature: for a direction, whether it proposes the minimum of a model of the loss.
         as_optax: returns the Optax transform that takes the same steps.
         info: `info(state)` returns the arrays that become `Result.info`.
@@ -49,25 +48,42 @@ class Traits(NamedTuple):
     without_restarts: Any = None
 
 
+_INHERITED = "needs", "info", "gauges", "added_to_loss", "draws_starts", "restarted"
+
+
 def traits_of(part: Any) -> Traits:
     """Read what a rule, a direction or a search offers."""
-    field = getattr(part, "wrapped_field", None)
-    defaults = Traits() if field is None else _inherited(traits_of(getattr(part, field)), field)
-    offered = {name: getattr(part, name) for name in Traits._fields if hasattr(part, name)}
-    return defaults._replace(**{"without_restarts": part} | offered)
+    defaults = Traits(without_restarts=part)._asdict()
+    return Traits._make(getattr(part, name, default) for name, default in defaults.items())
 
 
-def _inherited(inner: Traits, field: str) -> Traits:
-    def restarted(state: State, weights: jax.Array, space: Space) -> State:
-        return state._replace(**{field: inner.restarted(getattr(state, field), weights, space)})
+def declares(*, wraps: str | None = None, **traits: Any) -> Callable[[type[T]], type[T]]:
+    """Give a class constant traits, which type checkers do not allow in a NamedTuple's body.
 
-    return Traits(
-        info=lambda state: inner.info(getattr(state, field)),
-        gauges=lambda state: inner.gauges(getattr(state, field)),
-        added_to_loss=inner.added_to_loss,
-        draws_starts=inner.draws_starts,
-        restarted=restarted,
-    )
+    `wraps` names the field that holds an inner part, both in the class and in its state. The class
+    then inherits each of that part's traits in `_INHERITED`, unless it has its own.
+    """
+    Traits(**traits)  # This refuses a misspelt name.
+
+    def decorate(cls: type[T]) -> type[T]:
+        inherited = {n: _inherited(n, wraps) for n in _INHERITED if wraps and not hasattr(cls, n)}
+        for name, trait in (inherited | traits).items():
+            setattr(cls, name, trait)
+        return cls
+
+    return decorate
+
+
+def _inherited(name: str, field: str) -> property:
+    def read(wrapper: Any) -> Any:
+        inner: Any = getattr(getattr(wrapper, field), name, Traits._field_defaults[name])
+        if name == "restarted":
+            return lambda state, *at: state._replace(**{field: inner(getattr(state, field), *at)})
+        if name in ("info", "gauges"):
+            return lambda state: inner(getattr(state, field))
+        return inner
+
+    return property(read)
 
 
 def with_penalty(rule: Rule, evaluation: Evaluation) -> Evaluation:

@@ -11,7 +11,7 @@ from nmjax.compiler.backends import materialized
 from nmjax.compiler.staging import Program, stage
 from nmjax.core.status import Status
 from nmjax.core.trial_args import TrialArgs
-from nmjax.methods.protocol import keep_if
+from nmjax.methods.states import keep_if
 from nmjax.pool.config import PoolConfig
 from nmjax.pool.history_buffer import Log
 from nmjax.solve.loop import start, step, supply_start

@@ -57,8 +57,8 @@ class Trials(Printable, Result):
     def of(
         cls,
         names: dict[str, PyTree],
-        columns: dict[str, np.ndarray],
-        best: dict[str, np.ndarray],
+        columns: Columns,
+        best: Columns,
         aim: Aim,
         timing: Timing | None = None,
         backend: str | None = None,
@@ -176,6 +176,8 @@ class Trials(Printable, Result):
         return self._about is not None and np.ndim(self.value) == 1 and len(self) > 0
 
     def _comparison(self, tolerance: float | None = None) -> "Comparison":
+        if not len(self):
+            raise ValueError("There is nothing to report: no trials were selected.")
         return lazy.comparison.Comparison([self], self.aim, check_tolerance(tolerance))
 
     def _page(self) -> "Page":

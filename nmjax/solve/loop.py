@@ -11,17 +11,8 @@ from nmjax.core import memory
 from nmjax.core.space import PyTree
 from nmjax.core.status import Status
 from nmjax.core.trial_args import TrialArgs
-from nmjax.methods.protocol import (
-    Evaluation,
-    Reply,
-    Rule,
-    State,
-    as_arrays,
-    choose,
-    keep_if,
-    rarely,
-    with_dtype,
-)
+from nmjax.methods.protocol import Evaluation, Reply, Rule, State, choose
+from nmjax.methods.states import as_arrays, keep_if, rarely, with_dtype
 from nmjax.methods.traits import traits_of, with_penalty
 from nmjax.methods.wrappers.descent import DescentState
 from nmjax.solve import history, stopping
@@ -87,7 +78,7 @@ def start(solver: Solver, weights: jax.Array, trial_args: TrialArgs) -> Run:
     if objective.validation_dtype is not None:
         validation = jnp.full((), jnp.inf, objective.validation_dtype)
         checkpoint = Checkpoint(weights, value, validation, zero)
-    counted = {"grad", *rule.needs} - {"residuals"}
+    counted = {"grad", *traits_of(rule).needs} - {"residuals"}
     outcome = Outcome(
         weights=weights,
         value=value,

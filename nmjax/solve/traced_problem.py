@@ -66,8 +66,9 @@ class TracedProblem:
         draw = self.draw_restart if traits_of(rule).draws_starts else None
         if draw is None:
             rule = local
-        is_gauss_newton = "jacobian" in rule.needs and not traits_of(local).stops_itself
-        model, program = self.measure(rule.needs, is_gauss_newton)
+        needs = traits_of(rule).needs
+        is_gauss_newton = "jacobian" in needs and not traits_of(local).stops_itself
+        model, program = self.measure(needs, is_gauss_newton)
         limits = self._limits(rule, program)
         rule = with_convergence_test(rule, limits, self.coordinates.bounds)
         return Solver(Objective.of(model, program), rule, limits, draw, self.aux, recorded)

@@ -9,7 +9,7 @@ import nmjax
 from nmjax.core.space import space_of
 from nmjax.methods import Bfgs, Evaluation, Lbfgs, Secant
 from nmjax.methods.directions.damping import INITIAL_SCALE
-from nmjax.methods.sizes import sizes_at
+from nmjax.methods.sizes import initial_sizes
 from tests.helpers import optax_step, points_evaluated, rosenbrock
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -101,7 +101,7 @@ def test_the_preconditioner_gives_way_where_it_would_spread_the_spectrum():
 
 def test_sizes_tell_a_weight_that_is_small_by_nature_from_one_small_by_chance():
     weights = jnp.array([1.0, -0.7, 1e-6, 1e-6, 4e5])
-    sizes = sizes_at(weights, jnp.array([1.0, 1.0, 1.0, 1e6, 2.5e-6]))
+    sizes = initial_sizes(weights, jnp.array([1.0, 1.0, 1.0, 1e6, 2.5e-6]))
     np.testing.assert_allclose(np.log10(sizes), [0, 0, 0, -5.4, 5], atol=0.2)
 
 

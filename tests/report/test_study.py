@@ -208,3 +208,9 @@ print(study, study["NMBBP"], nmjax.Studies({"bowl": study}), study.to_latex())
 assert "matplotlib" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_empty_selection_has_no_summary():
+    trials = nmjax.run_trials(nmjax.problems.parity(), trials=100)
+    with pytest.raises(ValueError, match="no trials were selected"):
+        trials[trials.value < 0].summary()

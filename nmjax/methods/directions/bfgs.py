@@ -9,7 +9,8 @@ from nmjax.core.space import Space
 from nmjax.methods.directions.damping import DAMPING, INITIAL_SCALE, damp
 from nmjax.methods.numerics import product, zero_unless_finite
 from nmjax.methods.protocol import Evaluation, Secant
-from nmjax.methods.sizes import sizes_at
+from nmjax.methods.sizes import initial_sizes
+from nmjax.methods.traits import declares
 
 MAX_WEIGHTS = 2**14  # H then takes a gigabyte or two
 # H is only ever scaled up (Al-Baali, 1998), because the update soon corrects an H that is too
@@ -26,6 +27,7 @@ class BfgsState(NamedTuple):
     is_guess: jax.Array  # whether H is still the initial diagonal
 
 
+@declares(knows_curvature=True)
 class Bfgs(NamedTuple):
     """-H g, where H gets a damped, self-scaled update from Broyden's family after each step.
 
@@ -37,10 +39,6 @@ class Bfgs(NamedTuple):
     damping: float = DAMPING
     phi: float = 1.0
     self_scaling: bool = True
-
-    @property
-    def knows_curvature(self) -> bool:
-        return True
 
     def init(self, weights: jax.Array, space: Space) -> BfgsState:
         size = len(weights)
@@ -91,6 +89,6 @@ class Bfgs(NamedTuple):
 
 def _initial_diagonal(here: Evaluation, stiffness: jax.Array) -> jax.Array:
     """An H whose step moves no weight by more than its size, and a stiff weight by less."""
-    sizes = sizes_at(here.weights, here.grad)
+    sizes = initial_sizes(here.weights, here.grad)
     diagonal = jnp.minimum(sizes * (sizes / jnp.max(jnp.abs(here.grad) * sizes)), 1 / stiffness)
     return zero_unless_finite(diagonal)

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from nmjax.core.space import Space
 from nmjax.methods.directions.damping import DAMPING, INITIAL_SCALE, Damped, damp
 from nmjax.methods.numerics import product, zero_unless_finite
-from nmjax.methods.protocol import Evaluation, Scratch, Secant
-from nmjax.methods.sizes import grown, sizes_at
+from nmjax.methods.protocol import Evaluation, Secant
+from nmjax.methods.sizes import grown, initial_sizes
+from nmjax.methods.states import Scratch
+from nmjax.methods.traits import declares
 
 MEMORY = 10
 _FIRST_STEP = 0.25  # of each weight's size
@@ -68,6 +70,7 @@ class LbfgsState(NamedTuple):
     age: jax.Array  # steps since the memory was cleared
 
 
+@declares(knows_curvature=True)
 class Lbfgs(NamedTuple):
     """-H g, where H is a diagonal after damped BFGS updates for the last `memory` steps.
 
@@ -80,10 +83,6 @@ class Lbfgs(NamedTuple):
     memory: int = MEMORY
     damping: float = DAMPING
     precondition: bool = True
-
-    @property
-    def knows_curvature(self) -> bool:
-        return True
 
     def init(self, weights: jax.Array, space: Space) -> LbfgsState:
         def zeros(*shape: int) -> jax.Array:
@@ -103,7 +102,7 @@ class Lbfgs(NamedTuple):
         pairs = state.pairs.with_pair(state.age % self.memory, last, pair, g)
 
         sizes = grown(state.sizes, here.weights)
-        sizes = jnp.where(pair.is_usable, sizes, sizes_at(here.weights, g))
+        sizes = jnp.where(pair.is_usable, sizes, initial_sizes(here.weights, g))
         # The peaks decay by half at first and then ever more slowly, because the stored pairs work
         # best over a diagonal that holds still.
         decay = 1 - 10 / (20 + age.astype(g.dtype))

@@ -13,6 +13,7 @@ from nmjax.methods.method import Method, rule_of
 from nmjax.methods.named.quasi_newton import quasi_newton
 from nmjax.methods.named.safeguards import MAX_STEP
 from nmjax.methods.protocol import Direction, Evaluation, Rule, Secant, State
+from nmjax.methods.traits import declares
 from nmjax.methods.wrappers.restarts import Restarts
 
 # With more weights, the dense update costs more time than it saves in evaluations.
@@ -45,15 +46,12 @@ def rule_or_default(method: optax.GradientTransformation | None) -> Rule:
     return rule_of(default() if method is None else method)
 
 
+@declares(knows_curvature=True)
 class BySize(NamedTuple):
     """One quasi-Newton direction for few weights, and another for many."""
 
     few: Direction
     many: Direction
-
-    @property
-    def knows_curvature(self) -> bool:
-        return True
 
     def _for(self, weights: jax.Array) -> Direction:
         return self.few if len(weights) <= _MOST_DENSE_WEIGHTS else self.many

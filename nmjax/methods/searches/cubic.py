@@ -16,6 +16,7 @@ from nmjax.methods.searches.lines import (
     ensure_descent,
     measure_decrease,
 )
+from nmjax.methods.traits import declares
 
 _SLOPE_RTOL = 1e-4
 _PATIENCE = 30  # evaluations without progress
@@ -31,6 +32,7 @@ class CubicState(NamedTuple):
     spent: jax.Array  # evaluations in all
 
 
+@declares(needs=("grad",))
 class CubicSearch(NamedTuple):
     """Shorten t until E(w + t d) <= an average of the past losses + 1e-4 t <g, d>.
 
@@ -40,10 +42,6 @@ class CubicSearch(NamedTuple):
     """
 
     horizon: AveragedHorizon = AveragedHorizon(0.5)
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("grad",)
 
     def gauges(self, state: CubicState) -> Gauges:
         return Gauges(state.average.reference)

@@ -14,6 +14,7 @@ from nmjax.methods.searches.lines import (
     is_within_rounding,
     resolution,
 )
+from nmjax.methods.traits import declares
 
 _MIN_BRACKET = 1e-4  # the relative width at which a bracket has collapsed
 
@@ -26,15 +27,12 @@ class GoldsteinState(NamedTuple):
     is_last: jax.Array  # whether the search has failed, and is going back to `low`
 
 
+@declares(needs=())
 class GoldsteinSearch(NamedTuple):
     """Find t for which E falls by between `slope_rtol` and `max_slope_rtol` times -t <g, d>."""
 
     slope_rtol: float = 0.25
     max_slope_rtol: float = 0.75
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ()
 
     def init(self, weights: jax.Array) -> GoldsteinState:
         return _unbracketed(jnp.zeros((), weights.dtype))

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from nmjax.methods.numerics import rounding
-from nmjax.methods.protocol import Evaluation, Line, rarely
+from nmjax.methods.protocol import Evaluation, Line
+from nmjax.methods.states import rarely
 
 MAX_TRIES = 64  # on one line
 MAX_GROWTH = 10  # of the step size, from one trial to the next

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from nmjax.methods.numerics import norm, typical_size
 from nmjax.methods.protocol import Evaluation, Line, Secant, Verdict
 from nmjax.methods.searches.lines import MAX_TRIES, ensure_descent, measure_decrease
+from nmjax.methods.traits import declares
 
 # Without a bound on the gain ratio, one overflow would damp the next step to nothing.
 _MIN_GAIN_RATIO = -100
@@ -24,6 +25,7 @@ class MollerState(NamedTuple):
     tries: jax.Array
 
 
+@declares(needs=("grad",))
 class MollerSearch(NamedTuple):
     """Measure the curvature c with one extra gradient, and step by -slope / (c + damping).
 
@@ -32,10 +34,6 @@ class MollerSearch(NamedTuple):
 
     probe: float = 5e-5
     initial_damping: float = 1e-12
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("grad",)
 
     def init(self, weights: jax.Array) -> MollerState:
         zero = jnp.zeros((), weights.dtype)

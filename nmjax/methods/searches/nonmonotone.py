@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from nmjax.methods.protocol import Evaluation, Gauges, Line, Secant, State, Verdict
 from nmjax.methods.searches.horizon import AnyHorizon, Window
 from nmjax.methods.searches.lines import steepest_descent
+from nmjax.methods.traits import declares
 
 _MAX_UPHILL_HALVINGS = 10
 
@@ -25,16 +26,13 @@ class NonmonotoneState(NamedTuple):
     rejections: jax.Array  # on the current line
 
 
+@declares(needs=())
 class NonmonotoneSearch(NamedTuple):
     """Halve t until E(w + t d) <= max(the current E and the M before it) + slope_rtol t <g, d>."""
 
     horizon: AnyHorizon
     slope_rtol: float
     max_backtracking_steps: float
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ()
 
     def gauges(self, state: NonmonotoneState) -> Gauges:
         return Gauges(state.reference, self.horizon.current_length(state.horizon_state))

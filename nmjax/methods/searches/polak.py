@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from nmjax.methods.protocol import Evaluation, Line, Secant, Verdict
 from nmjax.methods.searches.lines import ensure_descent, is_within_rounding, resolution
+from nmjax.methods.traits import declares
 
 _MAX_SHRINKAGE = 1e38  # of the step size on one line: about the range of float32
 
@@ -17,6 +18,7 @@ class PolakState(NamedTuple):
     has_failed: jax.Array  # whether a step on this line was too long
 
 
+@declares(needs=())
 class PolakSearch(NamedTuple):
     """Find a power t of `factor` that meets the Armijo condition while t / factor does not.
 
@@ -26,10 +28,6 @@ class PolakSearch(NamedTuple):
 
     slope_rtol: float = 1 / 3
     factor: float = 0.5
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ()
 
     def init(self, weights: jax.Array) -> PolakState:
         zero = jnp.zeros((), weights.dtype)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from nmjax.methods.protocol import Evaluation, Line, Secant, Verdict
+from nmjax.methods.traits import declares
 
 _MIN_GAIN = 1e-30  # the search gives up before the gain underflows in float32
 
@@ -16,6 +17,7 @@ class VoglState(NamedTuple):
     is_retry: jax.Array
 
 
+@declares(needs=())
 class VoglSearch(NamedTuple):
     """Try (1 - m) gain d + m s. If E rises past `max_ratio` times itself, try gain d alone.
 
@@ -28,10 +30,6 @@ class VoglSearch(NamedTuple):
     max_ratio: float = 1.04
     increase: float = 1.05
     decrease: float = 0.7
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ()
 
     def init(self, weights: jax.Array) -> VoglState:
         return VoglState(jnp.ones((), weights.dtype), jnp.zeros_like(weights), jnp.bool_(False))

@@ -16,6 +16,7 @@ from nmjax.methods.searches.lines import (
     ensure_descent,
     measure_decrease,
 )
+from nmjax.methods.traits import declares
 
 _EXACT_RTOL = 1e-6  # a slope this small beside the origin's counts as zero
 _MIN_BRACKET = 1e-3  # times `curv_rtol`: the relative width at which a bracket has collapsed
@@ -30,6 +31,7 @@ class WolfeState(NamedTuple):
     is_last: jax.Array  # whether the search has failed, and is going back to `low`
 
 
+@declares(needs=("grad",))
 class WolfeSearch(NamedTuple):
     """Find t with E(w + t d) <= E + slope_rtol t <g, d> and <g(w + t d), d> >= curv_rtol <g, d>.
 
@@ -40,10 +42,6 @@ class WolfeSearch(NamedTuple):
     slope_rtol: float = 1e-4
     curv_rtol: float = 0.9
     strong: bool = False
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("grad",)
 
     def init(self, weights: jax.Array) -> WolfeState:
         zero = jnp.zeros((), weights.dtype)

@@ -11,7 +11,9 @@ from nmjax.core.space import Space
 from nmjax.core.status import Status
 from nmjax.methods.method import Method
 from nmjax.methods.numerics import least_sizes, norm
-from nmjax.methods.protocol import Evaluation, Reply, choose, restart_if
+from nmjax.methods.protocol import Evaluation, Reply, choose
+from nmjax.methods.states import restart_if
+from nmjax.methods.traits import declares
 from nmjax.methods.trajectories import newton_curve as curve
 from nmjax.methods.trajectories.local import make_descent
 from nmjax.methods.trajectories.roots import Roots, add_root, no_roots
@@ -49,6 +51,7 @@ class BraninState(NamedTuple):
     descent: DescentState
 
 
+@declares(stops_itself=True)
 class Branin(NamedTuple):
     """Walk the curve one way and then the other, and descend from the lowest point passed."""
 
@@ -62,10 +65,6 @@ class Branin(NamedTuple):
         own = ("residuals", "jacobian") if self.of_residuals else ("hessian",)
         return tuple(sorted({*own, *self.descent.needs}))
 
-    @property
-    def stops_itself(self) -> bool:
-        return True
-
     def init(self, weights: jax.Array, space: Space) -> BraninState:
         if len(weights) > MAX_WEIGHTS:
             raise ValueError(
@@ -73,7 +72,7 @@ class Branin(NamedTuple):
                 f"weights, not {len(weights):,}. Try `snyman_fatti` or `griewank`."
             )
         zero, zeros, no = jnp.zeros((), weights.dtype), jnp.zeros_like(weights), jnp.bool_(False)
-        walk = curve.set_out(curve.Foothold(weights, zeros, zero, zero), zero, no)
+        walk = curve.start_walk(curve.CurvePoint(weights, zeros, zero, zero), zero, no)
         tour = Tour(jnp.int32(_STARTING), weights, walk, walk, no, jnp.int32(0))
         roots, descent = no_roots(self.max_roots, weights), self.descent.init(weights, space)
         return BraninState(space, zeros, tour, roots, Point.unseen(weights), descent)
@@ -105,7 +104,7 @@ class Branin(NamedTuple):
             state.roots, is_root, reached.root, evaluation.value * evaluation.unit, error
         )
 
-        first = curve.set_out(reached, jnp.max(sizes) / 100, is_root)
+        first = curve.start_walk(reached, jnp.max(sizes) / 100, is_root)
         begun = tour._replace(
             stage=jnp.int32(_OUTWARD), walk=first, way_back=first._replace(at=reached.reversed())
         )

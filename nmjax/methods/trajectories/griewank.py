@@ -11,7 +11,9 @@ from nmjax.core.space import Space
 from nmjax.core.status import Status
 from nmjax.methods.method import Method
 from nmjax.methods.numerics import norm
-from nmjax.methods.protocol import Evaluation, Reply, choose, restart_if
+from nmjax.methods.protocol import Evaluation, Reply, choose
+from nmjax.methods.states import restart_if
+from nmjax.methods.traits import declares
 from nmjax.methods.trajectories.local import make_descent
 from nmjax.methods.wrappers.descent import Descent, DescentState, Point
 
@@ -48,6 +50,7 @@ class GriewankState(NamedTuple):
     descent: DescentState
 
 
+@declares(stops_itself=True)
 class Griewank(NamedTuple):
     """Follow the path in legs, and try a local descent from the lowest point of each."""
 
@@ -60,10 +63,6 @@ class Griewank(NamedTuple):
     @property
     def needs(self) -> tuple[str, ...]:
         return self.descent.needs
-
-    @property
-    def stops_itself(self) -> bool:
-        return True
 
     def init(self, weights: jax.Array, space: Space) -> GriewankState:
         zero, zeros = jnp.zeros((), weights.dtype), jnp.zeros_like(weights)

@@ -28,7 +28,7 @@ class Particle(NamedTuple):
     velocity: jax.Array
 
 
-class Flight(NamedTuple):
+class LeapfrogState(NamedTuple):
     """The trajectories from one start."""
 
     last: Particle  # with the velocity half a time step later
@@ -46,44 +46,44 @@ class Flight(NamedTuple):
         return self.last.weights + self.time_step * self.last.velocity
 
 
-def at_rest(weights: jax.Array) -> Flight:
+def at_rest(weights: jax.Array) -> LeapfrogState:
     """The state before a start has been evaluated."""
     zero, zeros, no = jnp.zeros((), weights.dtype), jnp.zeros_like(weights), jnp.bool_(False)
     unseen = Particle(weights, zero + jnp.inf, zeros, zeros)
-    return Flight(unseen, unseen, zero, zero, no, jnp.int32(0), jnp.int32(0), no)
+    return LeapfrogState(unseen, unseen, zero, zero, no, jnp.int32(0), jnp.int32(0), no)
 
 
-def fly(flight: Flight, evaluation: Evaluation) -> tuple[Flight, jax.Array]:
+def leapfrog_step(state: LeapfrogState, evaluation: Evaluation) -> tuple[LeapfrogState, jax.Array]:
     """Take a leap-frog step of x'' = -g, and say whether it is time for a local method."""
-    is_first, last = flight.time_step == 0, flight.last
-    energy = jnp.where(is_first, evaluation.value, flight.energy)
+    is_first, last = state.time_step == 0, state.last
+    energy = jnp.where(is_first, evaluation.value, state.energy)
     step, grad_change = evaluation.weights - last.weights, evaluation.grad - last.grad
     # The first step moves the weights by about 1%. Later time steps grow by at most half, up to a
     # quarter of leap-frog's stability limit, 2 / sqrt(curvature).
     time_step = jnp.where(
         is_first,
         jnp.sqrt(0.02 * jnp.maximum(norm(evaluation.weights), 1) / norm(evaluation.grad)),
-        jnp.fmin(1.5 * flight.time_step, 0.5 * jnp.sqrt(norm(step) / norm(grad_change))),
+        jnp.fmin(1.5 * state.time_step, 0.5 * jnp.sqrt(norm(step) / norm(grad_change))),
     )
     # A time step that varies does not conserve energy, so the speed is corrected, by at most
     # a factor of 2.
-    velocity = last.velocity - evaluation.grad * flight.time_step / 2
+    velocity = last.velocity - evaluation.grad * state.time_step / 2
     correction = _speed(energy - evaluation.value) / norm(velocity)
     velocity *= jnp.where(correction > 0, jnp.minimum(correction, 2), 1)
 
     here = Particle(evaluation.weights, evaluation.value, evaluation.grad, velocity)
-    lowest = choose(here.value < flight.lowest.value, here, flight.lowest)
+    lowest = choose(here.value < state.lowest.value, here, state.lowest)
     depth = energy - lowest.value
-    has_progressed = ~is_first & (flight.lowest.value - lowest.value > _PROGRESS * depth)
+    has_progressed = ~is_first & (state.lowest.value - lowest.value > _PROGRESS * depth)
     is_climbing = ~(here.value <= last.value)
-    starts_climb = (is_climbing & ~flight.is_climbing).astype(jnp.int32)
-    idle_climbs = jnp.where(has_progressed, 0, flight.idle_climbs + starts_climb)
-    has_met_ridge = flight.has_met_ridge | (jnp.sum(step * grad_change) < 0)
+    starts_climb = (is_climbing & ~state.is_climbing).astype(jnp.int32)
+    idle_climbs = jnp.where(has_progressed, 0, state.idle_climbs + starts_climb)
+    has_met_ridge = state.has_met_ridge | (jnp.sum(step * grad_change) < 0)
 
     is_high = ~(here.value < lowest.value + _CEILING * depth)
     ends = (is_climbing & is_high) | (idle_climbs > _MAX_IDLE_CLIMBS)
     idle_trajectories = jnp.where(
-        has_progressed, 0, flight.idle_trajectories + ends.astype(jnp.int32)
+        has_progressed, 0, state.idle_trajectories + ends.astype(jnp.int32)
     )
     # After a trajectory over convex ground alone, a local method reaches the same minimum sooner.
     is_finished = ends & (~has_met_ridge | (idle_trajectories > _MAX_IDLE_TRAJECTORIES))
@@ -92,7 +92,7 @@ def fly(flight: Flight, evaluation: Evaluation) -> tuple[Flight, jax.Array]:
     slower = lowest.velocity * _speed(_ENERGY_KEPT * depth) / norm(lowest.velocity)
     here = choose(ends, lowest._replace(velocity=slower), here)
     time_step *= jnp.where(ends, _ENERGY_KEPT**0.5, 1)
-    flight = Flight(
+    state = LeapfrogState(
         last=here._replace(velocity=here.velocity - here.grad * time_step / 2),
         lowest=lowest,
         time_step=time_step,
@@ -103,8 +103,8 @@ def fly(flight: Flight, evaluation: Evaluation) -> tuple[Flight, jax.Array]:
         has_met_ridge=has_met_ridge & ~ends,
     )
     # On level ground, and at the limits of the floats, the particle cannot move.
-    distance = norm(flight.request - here.weights)
-    return flight, is_finished | ~(jnp.isfinite(distance) & (distance > 0))
+    distance = norm(state.request - here.weights)
+    return state, is_finished | ~(jnp.isfinite(distance) & (distance > 0))
 
 
 def _speed(kinetic_energy: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ from nmjax.core.status import Status
 from nmjax.methods.convergence import ConvergenceTest, StoppingState
 from nmjax.methods.method import rule_of
 from nmjax.methods.named.conjugate import conjugate_gradient
-from nmjax.methods.optax_adapter import searched_points
+from nmjax.methods.optax_adapter import inner_evaluations
 from nmjax.methods.protocol import Evaluation, Reply
 from nmjax.methods.traits import traits_of
 from nmjax.methods.wrappers.descent import Decision, Descent, DescentState, Point
@@ -41,7 +41,7 @@ class LocalDescent(Descent):
     def init(self, weights: jax.Array, space: Space) -> DescentState:
         state = super().init(weights, space)
         # Such a search would evaluate the loss at every point, without being counted.
-        if searched_points(state.local):
+        if inner_evaluations(state.local):
             raise ValueError(
                 "`local` must not have a line search inside an Optax chain. Give a named method, "
                 "or one such as `nmjax.wolfe(optax.lbfgs(linesearch=None))`."

@@ -23,7 +23,7 @@ _MAX_LEVEL_ERROR = 0.25  # relative
 _MAX_MISSES = 12  # failed Newton steps, after which the walk moves on
 
 
-class Foothold(NamedTuple):
+class CurvePoint(NamedTuple):
     """A point on the curve."""
 
     weights: jax.Array
@@ -41,14 +41,14 @@ class Foothold(NamedTuple):
         """Where Newton's method would go next."""
         return self.weights + self.to_root * self.tangent
 
-    def reversed(self) -> "Foothold":
+    def reversed(self) -> "CurvePoint":
         return self._replace(tangent=-self.tangent, rate=-self.rate)
 
 
 class Walk(NamedTuple):
     """Progress along the curve in one direction."""
 
-    at: Foothold
+    at: CurvePoint
     stride: jax.Array  # the longest step that the curve's shape allows
     side: jax.Array  # the sign of the level before the next root, or zero just after a root
     misses: jax.Array  # Newton steps that lowered the level by less than a tenth
@@ -66,14 +66,14 @@ class Walk(NamedTuple):
         return self.at.weights + self.step * self.at.tangent
 
 
-def set_out(at: Foothold, stride: jax.Array, is_root: jax.Array) -> Walk:
+def start_walk(at: CurvePoint, stride: jax.Array, is_root: jax.Array) -> Walk:
     """Begin a walk from a point on the curve."""
     return Walk(at, stride, jnp.where(is_root, 0, jnp.sign(at.level)), jnp.int32(0))
 
 
 def project(
     weights: jax.Array, f: jax.Array, jacobian: jax.Array, bearing: jax.Array, heading: jax.Array
-) -> Foothold:
+) -> CurvePoint:
     """The corrector: a Newton step correction the curve, at right angles to `heading`."""
     scale = jnp.max(jnp.abs(jacobian))
     # An F that decays to zero far away will underflow, which must not be taken for a root.
@@ -87,13 +87,13 @@ def project(
     sides = jnp.block([[-f[:, None] / scale, zeros[:, None]], [zero, zero + 1]])
     correction, tangent = linear.solve(matrix, sides).T
     tangent /= norm(tangent[:-1])
-    return Foothold(
+    return CurvePoint(
         weights + correction[:-1], tangent[:-1], scale * correction[-1], scale * tangent[-1]
     )
 
 
 def advance(
-    walk: Walk, reached: Foothold, tolerances: jax.Array, longest: jax.Array
+    walk: Walk, reached: CurvePoint, tolerances: jax.Array, longest: jax.Array
 ) -> tuple[Walk, jax.Array, jax.Array]:
     """Accept or shorten the last step. Also return whether it found a root, and if it is stuck.
 
@@ -127,14 +127,14 @@ def advance(
     stride = jnp.clip(walk.stride * growth, shortest, longest)
     moved = choose(
         moves_on | has_skipped | (walk.side == 0),
-        set_out(reached, stride, moves_on),
+        start_walk(reached, stride, moves_on),
         Walk(reached, stride, walk.side, misses),
     )
     shortened = walk._replace(stride=jnp.abs(step) / 2)
     return choose(accepted, moved, shortened), is_root, is_degenerate | (is_shortest & ~is_finite)
 
 
-def _prediction_error(walk: Walk, reached: Foothold) -> jax.Array:
+def _prediction_error(walk: Walk, reached: CurvePoint) -> jax.Array:
     """The error in predicting the last step, as a multiple of what is allowed."""
     at = walk.at
     drift = norm(reached.weights - walk.request) / (_MAX_DRIFT * walk.stride)

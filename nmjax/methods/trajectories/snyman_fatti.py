@@ -10,8 +10,10 @@ from nmjax.core import checks
 from nmjax.core.space import Space
 from nmjax.core.status import Status, first_that_holds
 from nmjax.methods.method import Method
-from nmjax.methods.protocol import Evaluation, Reply, choose, restart_if
-from nmjax.methods.trajectories.leapfrog import Flight, at_rest, fly
+from nmjax.methods.protocol import Evaluation, Reply, choose
+from nmjax.methods.states import restart_if
+from nmjax.methods.traits import declares
+from nmjax.methods.trajectories.leapfrog import LeapfrogState, at_rest, leapfrog_step
 from nmjax.methods.trajectories.local import make_descent
 from nmjax.methods.wrappers.descent import Descent, DescentState, Point
 
@@ -44,7 +46,7 @@ class Tally(NamedTuple):
 class SnymanFattiState(NamedTuple):
     """State of `SnymanFatti`."""
 
-    flight: Flight
+    leapfrog: LeapfrogState
     start_value: jax.Array
     is_descending: jax.Array
     descent: DescentState
@@ -53,6 +55,7 @@ class SnymanFattiState(NamedTuple):
     """At any iterate, from any start."""
 
 
+@declares(stops_itself=True, draws_starts=True)
 class SnymanFatti(NamedTuple):
     """From each start: follow the particle, descend from its lowest point, and count the result."""
 
@@ -62,14 +65,6 @@ class SnymanFatti(NamedTuple):
     @property
     def needs(self) -> tuple[str, ...]:
         return self.descent.needs
-
-    @property
-    def stops_itself(self) -> bool:
-        return True
-
-    @property
-    def draws_starts(self) -> bool:
-        return True
 
     def init(self, weights: jax.Array, space: Space) -> SnymanFattiState:
         best, zero = Point.unseen(weights), jnp.zeros((), weights.dtype)
@@ -81,23 +76,23 @@ class SnymanFatti(NamedTuple):
     def step(
         self, state: SnymanFattiState, evaluation: Evaluation
     ) -> tuple[SnymanFattiState, Reply]:
-        flight, has_landed = fly(state.flight, evaluation)
+        leapfrog, has_stopped = leapfrog_step(state.leapfrog, evaluation)
         descent, descending = self.descent.step(state.descent, evaluation)
-        lowest = flight.lowest.weights
-        request = jnp.where(has_landed, lowest, flight.request)
-        flying = Reply(request, num_jacobians=0, num_hessians=0)
-        reply = choose(state.is_descending, descending, flying)
+        lowest = leapfrog.lowest.weights
+        request = jnp.where(has_stopped, lowest, leapfrog.request)
+        coasting = Reply(request, num_jacobians=0, num_hessians=0)
+        reply = choose(state.is_descending, descending, coasting)
 
         has_ended = reply.status != int(Status.RUNNING)
         is_minimum = has_ended & (reply.status != int(Status.NON_FINITE))
         start_value = jnp.where(
-            jnp.isinf(state.flight.lowest.value), evaluation.value, state.start_value
+            jnp.isinf(state.leapfrog.lowest.value), evaluation.value, state.start_value
         )
         counted = _count(
             state.tally, descent, start_value, evaluation.gtol, jnp.asarray(reply.status)
         )
         tally = choose(is_minimum, counted, state.tally)
-        is_bad_start = ~state.is_descending & jnp.isinf(flight.lowest.value)
+        is_bad_start = ~state.is_descending & jnp.isinf(leapfrog.lowest.value)
         lowest_value = jnp.fmin(
             state.lowest_value, jnp.where(reply.is_iterate, evaluation.value, jnp.inf)
         )
@@ -110,9 +105,9 @@ class SnymanFatti(NamedTuple):
 
         restart = has_ended | is_bad_start
         after = SnymanFattiState(
-            flight=flight,
+            leapfrog=leapfrog,
             start_value=start_value,
-            is_descending=state.is_descending | has_landed,
+            is_descending=state.is_descending | has_stopped,
             descent=restart_if(
                 ~state.is_descending, self.descent, descent, lowest, evaluation.space
             ),
@@ -125,8 +120,8 @@ class SnymanFatti(NamedTuple):
     def restarted(
         self, state: SnymanFattiState, weights: jax.Array, space: Space
     ) -> SnymanFattiState:
-        flight = at_rest(state.flight.lowest.weights)
-        return state._replace(flight=flight, is_descending=jnp.bool_(False))
+        leapfrog = at_rest(state.leapfrog.lowest.weights)
+        return state._replace(leapfrog=leapfrog, is_descending=jnp.bool_(False))
 
     def info(self, state: SnymanFattiState) -> Confidence:
         return _confidence(state.tally, state.lowest_value)

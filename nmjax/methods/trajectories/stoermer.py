@@ -14,6 +14,7 @@ from nmjax.core import checks
 from nmjax.core.space import PyTree, Space
 from nmjax.methods.method import Method
 from nmjax.methods.protocol import Evaluation, Reply
+from nmjax.methods.traits import declares
 
 
 class StoermerState(NamedTuple):
@@ -21,6 +22,7 @@ class StoermerState(NamedTuple):
     difference: PyTree  # the last substep, which is Henrici's Delta
 
 
+@declares(needs=("grad",))
 class Stoermer(NamedTuple):
     """Eq. 12 of the paper, a substep at a time. It works on any pytree."""
 
@@ -29,10 +31,6 @@ class Stoermer(NamedTuple):
 
     def as_optax(self) -> optax.GradientTransformation:
         return optax.GradientTransformation(self.init, self.update)
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("grad",)
 
     def init(self, weights: PyTree, space: Space | None = None) -> StoermerState:
         return StoermerState(jnp.int32(0), optax.tree.zeros_like(weights))

@@ -10,17 +10,9 @@ import jax.numpy as jnp
 
 from nmjax.core.space import Space
 from nmjax.core.status import Status, first_that_holds
-from nmjax.methods.protocol import (
-    Evaluation,
-    Reply,
-    Rule,
-    State,
-    as_arrays,
-    choose,
-    keep_if,
-    restart_if,
-)
-from nmjax.methods.traits import with_penalty
+from nmjax.methods.protocol import Evaluation, Reply, Rule, State, choose
+from nmjax.methods.states import as_arrays, keep_if, restart_if
+from nmjax.methods.traits import declares, traits_of, with_penalty
 
 
 class Point(NamedTuple):
@@ -80,6 +72,7 @@ class DescentState(NamedTuple):
     sensitivity: jax.Array
 
 
+@declares(wraps="local", stops_itself=True)
 class Descent(NamedTuple):
     """A local rule, and the test that stops it."""
 
@@ -87,16 +80,8 @@ class Descent(NamedTuple):
     test: StoppingTest
 
     @property
-    def wrapped_field(self) -> str:
-        return "local"
-
-    @property
-    def stops_itself(self) -> bool:
-        return True
-
-    @property
     def needs(self) -> tuple[str, ...]:
-        return tuple(sorted({"grad", *self.local.needs}))
+        return tuple(sorted({"grad", *traits_of(self.local).needs}))
 
     def init(self, weights: jax.Array, space: Space) -> DescentState:
         local, zero = as_arrays(self.local.init(weights, space)), jnp.zeros((), weights.dtype)
@@ -110,9 +95,9 @@ class Descent(NamedTuple):
         reply = reply._replace(is_iterate=is_iterate)
 
         # A global method may have asked for derivatives that this rule does not use.
-        if "jacobian" not in self.local.needs:
+        if "jacobian" not in traits_of(self.local).needs:
             evaluation, reply = evaluation._replace(jacobian=None), reply._replace(num_jacobians=0)
-        if "hessian" not in self.local.needs:
+        if "hessian" not in traits_of(self.local).needs:
             reply = reply._replace(num_hessians=0)
 
         evaluation = with_penalty(self.local, evaluation)

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 
 from nmjax.core.space import Space
 from nmjax.core.status import Status, first_that_holds
-from nmjax.methods.protocol import Evaluation, Reply, Rule, State, as_arrays, choose
+from nmjax.methods.protocol import Evaluation, Reply, Rule, State, choose
+from nmjax.methods.states import as_arrays
+from nmjax.methods.traits import declares
 from nmjax.methods.wrappers.descent import local_status
 
 # A descent makes progress when it closes this fraction of its gap to the goal.
@@ -37,6 +39,7 @@ class RestartsState(NamedTuple):
     num_restarts: jax.Array
 
 
+@declares(wraps="local", stops_itself=True, draws_starts=True, forgets=True)
 class Restarts(NamedTuple):
     """Run a local rule until it halts or makes no progress, and then ask for a new start.
 
@@ -48,28 +51,8 @@ class Restarts(NamedTuple):
     patience: float = 1.0
 
     @property
-    def wrapped_field(self) -> str:
-        return "local"
-
-    @property
-    def stops_itself(self) -> bool:
-        return True
-
-    @property
-    def draws_starts(self) -> bool:
-        return True
-
-    @property
-    def forgets(self) -> bool:
-        return True
-
-    @property
     def without_restarts(self) -> Rule:
         return self.local
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return self.local.needs
 
     def init(self, weights: jax.Array, space: Space) -> RestartsState:
         local, zero = as_arrays(self.local.init(weights, space)), jnp.zeros((), weights.dtype)

@@ -5,15 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from nmjax.methods.protocol import (
-    Evaluation,
-    Line,
-    Search,
-    Secant,
-    State,
-    Verdict,
-)
-from nmjax.methods.sizes import LEEWAY, grown, relative_length, sizes_at
+from nmjax.methods.protocol import Evaluation, Line, Search, Secant, State, Verdict
+from nmjax.methods.sizes import LEEWAY, grown, initial_sizes, relative_length
+from nmjax.methods.traits import declares
 
 # A step over which the gradient changed by less than this fraction could have been longer.
 _STRAIGHT = 0.4
@@ -30,6 +24,7 @@ class CapState(NamedTuple):
     was_rejected: jax.Array
 
 
+@declares(wraps="search")
 class CappedSearch(NamedTuple):
     """Shorten each line until its first try changes no weight by over `max_step` times its size.
 
@@ -40,21 +35,15 @@ class CappedSearch(NamedTuple):
     search: Search
     max_step: float
 
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return self.search.needs
-
-    @property
-    def wrapped_field(self) -> str:
-        return "search"
-
     def init(self, weights: jax.Array) -> CapState:
         zero, no = jnp.zeros((), weights.dtype), jnp.bool_(False)
         return CapState(self.search.init(weights), jnp.zeros_like(weights), zero, no, no)
 
     def begin(self, state: CapState, line: Line, last: Secant) -> tuple[CapState, Line]:
         sizes = jnp.where(
-            state.cap > 0, grown(state.sizes, line.origin), sizes_at(line.origin, line.origin_grad)
+            state.cap > 0,
+            grown(state.sizes, line.origin),
+            initial_sizes(line.origin, line.origin_grad),
         )
         old_grad = line.origin_grad - last.grad_change
         bend = jnp.sum((jnp.abs(last.grad_change) - _STRAIGHT * jnp.abs(old_grad)) * sizes)
