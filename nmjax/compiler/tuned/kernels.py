@@ -1,9 +1,10 @@
-"""Operations on every lane, in the forms that XLA's CPU compiler vectorises.
+"""Operations on all the lanes, written in forms that XLA's CPU compiler vectorises.
 
-It vectorises only a kernel's innermost loop. So that loop must run along memory and be long, and
-any loop inside it must be short enough to unroll.
+XLA vectorises only the innermost loop of a kernel. That loop must therefore be long and run along
+contiguous memory, and any loop inside it must be short enough to be unrolled.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,74 +12,93 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from nmjax.compiler.layout import Layout, Value
+from nmjax.compiler.layout import Layout
+from nmjax.compiler.tuned.value import Value
 
-_VECTOR = 16  # float32s
-_MOST_UNROLLED = 8
-_GROUP_SIZES = range(_MOST_UNROLLED, 4, -1)
-_ROW_GROUP_SIZES = range(512, 255, -_VECTOR)
-_MOST_FUSED = 12  # operations
-COSTLY_DEPTH = 20  # about how many a function such as tanh takes
-_LONG_SUM = 2048  # terms
+REDUCTIONS = {
+    "reduce_sum": (lax.reduce_sum, lax.add),
+    "reduce_max": (lax.reduce_max, lax.max),
+    "reduce_min": (lax.reduce_min, lax.min),
+}
+"""For each primitive, the function that reduces axes and the one that combines two results."""
+
+_VECTOR_LENGTH = 16  # A 512-bit register holds this many float32s.
+_MAX_UNROLLED_TERMS = 8
+_MAX_FUSED_OPERATIONS = 12
+_MAX_CONTIGUOUS_TERMS = 2048
+_STRIDED_GROUP_SIZES = range(_MAX_UNROLLED_TERMS, 4, -1)
+_CONTIGUOUS_GROUP_SIZES = range(512, 255, -_VECTOR_LENGTH)
+_FEW_LANES = 4
 
 
-def lighten(layout: Layout, terms: Value) -> None:
-    """Store the terms of a sum, if their arithmetic would make its loop too long to unroll."""
-    if layout.is_cpu and terms.depth > _MOST_FUSED:
-        terms.settle()
+def materialise_if_expensive(layout: Layout, terms: Value) -> None:
+    """Store the terms of a sum if their arithmetic would make its loop too long to unroll."""
+    if layout.is_cpu and terms.fused_operations > _MAX_FUSED_OPERATIONS:
+        terms.materialise()
 
 
 def reduce(
-    layout: Layout,
-    array: jax.Array,
-    axes: tuple[int, ...],
-    over: Callable[..., jax.Array] = lax.reduce_sum,
-    join: Callable[..., jax.Array] = lax.add,
+    layout: Layout, array: jax.Array, axes: tuple[int, ...], primitive: str = "reduce_sum"
 ) -> jax.Array:
-    """`over(array, axes)`, in groups: of a few terms, unless it runs along memory.
+    """Reduce over `axes` as a tree: first within groups of terms, and then over the groups.
 
-    Groups also keep the rounding error of a long sum small.
+    Along a strided axis the groups are small, so that the loop over each is unrolled. Along the
+    contiguous axis they are large, and serve only to keep the rounding error of a long sum small.
     """
+    reduce_axes, combine = REDUCTIONS[primitive]
     count = math.prod(array.shape[axis] for axis in axes)
-    if not layout.is_cpu or count <= _MOST_UNROLLED:
-        return over(array, axes)
+    if not layout.is_cpu or count <= _MAX_UNROLLED_TERMS:
+        return reduce_axes(array, axes)
     if jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize < 4:
-        return reduce(layout, array.astype(jnp.float32), axes, over, join).astype(array.dtype)
+        # A partial sum could overflow in half precision.
+        return reduce(layout, array.astype(jnp.float32), axes, primitive).astype(array.dtype)
     minor = max(axis for axis, size in enumerate(array.shape) if size > 1)
-    is_along_memory = minor in axes and array.shape[minor] >= _VECTOR
-    if is_along_memory and count <= _LONG_SUM:
-        return over(array, axes)
+    is_contiguous = minor in axes and array.shape[minor] >= _VECTOR_LENGTH
+    if is_contiguous and count <= _MAX_CONTIGUOUS_TERMS:
+        return reduce_axes(array, axes)
 
-    axis = minor if is_along_memory else max(axes, key=array.shape.__getitem__)
+    axis = minor if is_contiguous else max(axes, key=array.shape.__getitem__)
+    sizes = _CONTIGUOUS_GROUP_SIZES if is_contiguous else _STRIDED_GROUP_SIZES
+    parts = lax.optimization_barrier(_reduce_groups(reduce_axes, array, axis, sizes))
+    return functools.reduce(combine, [reduce(layout, part, axes, primitive) for part in parts])
+
+
+def _reduce_groups(
+    reduce_axes: Callable[..., jax.Array], array: jax.Array, axis: int, sizes: range
+) -> list[jax.Array]:
+    """Reduce equal groups along an axis. Any terms that are left over give a second array."""
     length = array.shape[axis]
-    sizes = _ROW_GROUP_SIZES if is_along_memory else _GROUP_SIZES
-    terms = length if length <= sizes[0] else min(sizes, key=lambda size: length % size)
-    whole = length - length % terms
-    groups = (*array.shape[:axis], length // terms, terms, *array.shape[axis + 1 :])
-    parts = [over(lax.slice_in_dim(array, 0, whole, axis=axis).reshape(groups), (axis + 1,))]
-    if whole < length:
-        rest = over(lax.slice_in_dim(array, whole, length, axis=axis), (axis,))
-        parts.append(jnp.expand_dims(rest, axis))
-    totals = [reduce(layout, part, axes, over, join) for part in lax.optimization_barrier(parts)]
-    return join(*totals) if whole < length else totals[0]
+    size = length if length <= max(sizes) else min(sizes, key=lambda size: length % size)
+    end = length - length % size
+    shape = (*array.shape[:axis], length // size, size, *array.shape[axis + 1 :])
+    groups = reduce_axes(lax.slice_in_dim(array, 0, end, axis=axis).reshape(shape), (axis + 1,))
+    if end == length:
+        return [groups]
+    rest = reduce_axes(lax.slice_in_dim(array, end, length, axis=axis), (axis,))
+    return [groups, jnp.expand_dims(rest, axis)]
 
 
-def costly(
+def transcendental(
     layout: Layout, function: Callable[[jax.Array], jax.Array], array: jax.Array
 ) -> jax.Array:
-    """A function such as tanh of each element, in one long loop if the rows are short."""
+    """Apply a function such as tanh. Short rows are flattened, to give one long loop."""
     if not layout.is_cpu:
         return function(array)
-    if array.ndim < 2 or array.shape[-1] >= 2 * _VECTOR:
-        return untiled(function(array))
-    flat = untiled(function(lax.optimization_barrier(array).ravel()))
+    if not _has_short_rows(array):
+        return avoid_tiling(function(array))
+    # Without the barriers, XLA would cancel the two reshapes.
+    flat = avoid_tiling(function(lax.optimization_barrier(array).ravel()))
     return lax.optimization_barrier(flat).reshape(array.shape)
 
 
-def untiled(array: jax.Array) -> jax.Array:
-    """The same numbers, from a kernel that has a comparison in it.
+def _has_short_rows(array: jax.Array) -> bool:
+    return array.ndim >= 2 and array.shape[-1] < 2 * _VECTOR_LENGTH
 
-    XLA gives a kernel of plain arithmetic to its tiled emitter, whose code is 4 to 14 times slower.
+
+def avoid_tiling(array: jax.Array) -> jax.Array:
+    """Add a comparison that changes no number to the kernel that computes an array.
+
+    XLA gives a kernel of pure arithmetic to its tiled emitter, whose code is 4 to 14 times slower.
     """
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return array
@@ -86,22 +106,42 @@ def untiled(array: jax.Array) -> jax.Array:
 
 
 def write_row(layout: Layout, rows: jax.Array, row: jax.Array, index: jax.Array) -> jax.Array:
-    """`lax.dynamic_update_slice` of one whole row in each lane."""
-    shape = layout.of_one(rows)
-    index = jnp.clip(index.astype(jnp.int32), 0, shape[0] - 1)
-    if layout.is_last:  # a scatter would go one number at a time
-        is_hit = jnp.arange(shape[0], dtype=jnp.int32)[:, None] == index[None]
-        return lax.select(layout.broadcast(is_hit, shape), layout.broadcast(row, shape), rows)
-    if layout.lanes <= 4:  # the rows are then long, and a scatter of those is slow
-        for lane in range(layout.lanes):
-            corner = [jnp.int32(lane), index[lane], *[jnp.int32(0)] * (len(shape) - 1)]
-            rows = lax.dynamic_update_slice(rows, row[lane : lane + 1], corner)
-        return rows
-    # Unlike the scatter that `vmap` makes, this one does not copy the row first.
-    width = math.prod(shape[1:])
+    """Apply `lax.dynamic_update_slice` to one whole row in each lane."""
+    index = jnp.clip(index.astype(jnp.int32), 0, layout.trial_shape(rows)[0] - 1)
+    if layout.is_last:
+        return _write_by_select(layout, rows, row, index)
+    if layout.lanes <= _FEW_LANES:
+        return _write_lane_by_lane(layout, rows, row, index)
+    return _write_by_scatter(layout, rows, row, index)
+
+
+def _write_by_select(
+    layout: Layout, rows: jax.Array, row: jax.Array, index: jax.Array
+) -> jax.Array:
+    """With the lanes last a row is not contiguous, so a scatter would move one number at a time."""
+    shape = layout.trial_shape(rows)
+    is_target = jnp.arange(shape[0], dtype=jnp.int32)[:, None] == index[None]
+    return lax.select(layout.broadcast(is_target, shape), layout.broadcast(row, shape), rows)
+
+
+def _write_lane_by_lane(
+    layout: Layout, rows: jax.Array, row: jax.Array, index: jax.Array
+) -> jax.Array:
+    """A pool has few lanes when its rows are long, and XLA scatters long rows slowly."""
+    for lane in range(layout.lanes):
+        corner = [jnp.int32(lane), index[lane], *[jnp.int32(0)] * (rows.ndim - 2)]
+        rows = lax.dynamic_update_slice(rows, row[lane : lane + 1], corner)
+    return rows
+
+
+def _write_by_scatter(
+    layout: Layout, rows: jax.Array, row: jax.Array, index: jax.Array
+) -> jax.Array:
+    """Unlike the scatter that `vmap` makes, this one does not copy the row first."""
+    num_rows, width = rows.shape[1], math.prod(rows.shape[2:])
     written = lax.scatter(
-        rows.reshape(layout.lanes * shape[0], width),
-        (jnp.arange(layout.lanes, dtype=jnp.int32) * shape[0] + index)[:, None],
+        rows.reshape(layout.lanes * num_rows, width),
+        (jnp.arange(layout.lanes, dtype=jnp.int32) * num_rows + index)[:, None],
         row.reshape(layout.lanes, 1, width),
         lax.ScatterDimensionNumbers((1, 2), (), (0,)),
         unique_indices=True,

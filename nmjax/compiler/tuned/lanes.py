@@ -1,15 +1,14 @@
-"""`vmap` that keeps the lanes on one axis of every intermediate array.
+"""A `vmap` that keeps the lanes on the same axis of every intermediate array.
 
 On a CPU, a tiny network is fastest with one trial in each SIMD lane. `jax.vmap(in_axes=-1)` does
-not give that: it moves the mapped axis to the front at each broadcast, and XLA then transposes. So
-a program is mapped here one operation at a time. The operations that would move the axis, or would
-compile badly, have rules below, and `jax.vmap` does all the others. Methods and losses stay plain
-code for one trial.
+not achieve that, because it moves the mapped axis to the front at each broadcast, and XLA then has
+to transpose. So this interpreter maps a program one primitive at a time. The primitives in `RULES`
+have a rule of their own, and `jax.vmap` maps all the others.
 """
 
 import dataclasses
 import functools
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -20,12 +19,18 @@ from jax.extend import core
 
 from nmjax.compiler import jaxprs
 from nmjax.compiler.fingerprint import fingerprint
-from nmjax.compiler.jaxprs import CALLS
-from nmjax.compiler.layout import Layout, Value
+from nmjax.compiler.layout import Layout
 from nmjax.compiler.staging import Program
-from nmjax.compiler.tuned import kernels
-from nmjax.compiler.tuned.products import dot
+from nmjax.compiler.tuned import kernels, products
+from nmjax.compiler.tuned.value import Value
 from nmjax.core.space import PyTree
+
+Rule = Callable[[Layout, Any, list[Value]], list[Value]]
+"""A rule takes an equation for one trial and its operands, and returns its results in all lanes."""
+
+# The results so far, by primitive and operands. XLA cannot find common subexpressions for us,
+# because it does not look through barriers.
+_Computed = dict[Hashable, list[Value]]
 
 _ARITHMETIC = {"add", "add_any", "sub", "mul", "div"}
 _ELEMENTWISE = {
@@ -34,169 +39,243 @@ _ELEMENTWISE = {
     *("and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge", "select_n"),
 }
 _UNARY = {"abs", "neg", "not", "is_finite", "sqrt", "integer_pow", "square", "convert_element_type"}
-_COSTLY = {"logistic", "tanh", "exp", "log", "log1p", "expm1", "erf"}
+_TRANSCENDENTAL = {"logistic", "tanh", "exp", "log", "log1p", "expm1", "erf"}
 _VIEWS = {"broadcast_in_dim", "reshape", "squeeze", "transpose"}
-_REDUCTIONS = {
-    "reduce_sum": (lax.reduce_sum, lax.add),
-    "reduce_max": (lax.reduce_max, lax.max),
-    "reduce_min": (lax.reduce_min, lax.min),
+# About how many operations a primitive adds to a kernel that XLA fuses it into.
+_FUSED_OPERATIONS = {
+    **dict.fromkeys(_UNARY | _ELEMENTWISE | _VIEWS, 1),
+    **dict.fromkeys(_TRANSCENDENTAL, 20),
 }
 _FEW_ROWS = 32
 
-# What has been computed, by operation and operands. XLA finds no repeats across our barriers.
-_Done = dict[Hashable, list[Value]]
-
 
 def map_lanes(layout: Layout, program: Program, *args: PyTree) -> PyTree:
-    """The same as `jax.vmap(program, in_axes=layout.axis, out_axes=layout.axis)(*args)`."""
-    jaxpr = program.code.jaxpr
+    """Compute `jax.vmap(program, in_axes=layout.axis, out_axes=layout.axis)(*args)`."""
     if layout.is_plain:
         return jax.vmap(program, layout.axis, layout.axis)(*args)
-    inputs = _shared(program.data) + _stored(jax.tree.leaves(args))
-    # What reads a new state should not compute it again from the old, which is then overwritten.
-    stored = {var for var in jaxpr.outvars if isinstance(var, core.Var) and var.aval.ndim}  # type: ignore[attr-defined]
-    outputs = _map_jaxpr(layout, jaxpr, inputs, {}, stored)
-    return program.code.output_structure.unflatten([output.spread(layout) for output in outputs])
+    jaxpr = program.code.jaxpr
+    inputs = _unbatched(program.data) + _materialised(jax.tree.leaves(args))
+    outputs = _map_jaxpr(layout, jaxpr, inputs, {}, _array_outputs(jaxpr))
+    return program.code.output_structure.unflatten([output.batched(layout) for output in outputs])
 
 
-def run_once(layout: Layout, jaxpr: core.Jaxpr, arrays: Sequence[Any]) -> list[Any]:
-    """Evaluate what all the lanes share."""
-    return [value.array for value in _map_jaxpr(layout, jaxpr, _shared(arrays), {})]
-
-
-def _shared(arrays: Sequence[Any]) -> list[Value]:
-    return [Value(array, has_lanes=False) for array in arrays]
-
-
-def _stored(arrays: Sequence[Any]) -> list[Value]:
-    return [Value(array, has_lanes=True, is_settled=True) for array in arrays]
+def run_unbatched(layout: Layout, jaxpr: core.Jaxpr, arrays: Sequence[Any]) -> list[Any]:
+    """Evaluate a jaxpr whose inputs are the same for every lane."""
+    return [value.array for value in _map_jaxpr(layout, jaxpr, _unbatched(arrays), {})]
 
 
 def _map_jaxpr(
     layout: Layout,
     jaxpr: core.Jaxpr,
     inputs: Sequence[Value],
-    done: _Done,
-    stored: Collection[core.Var] = (),
+    computed: _Computed,
+    to_materialise: Collection[core.Var] = (),
 ) -> list[Value]:
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
     def read(atom: Any) -> Value:
         if not isinstance(atom, core.Literal):
-            return known[atom]
+            return values[atom]
+        # Equal literals share a value, so that the operations on them are seen to be repeats.
         key = atom.aval, np.asarray(atom.val).tobytes()
-        return done.setdefault(key, _shared([atom.val]))[0]
+        return computed.setdefault(key, _unbatched([atom.val]))[0]
 
-    # The arithmetic that ends in a factor of a product has a kernel to itself.
-    products = [eqn for eqn in jaxpr.eqns if eqn.primitive.name == "dot_general" and layout.is_cpu]
-    factors = {id(atom) for eqn in products for atom in eqn.invars}
+    factors = _factors_of_products(jaxpr) if layout.is_cpu else set()
     for eqn in jaxpr.eqns:
-        operands = [read(atom) for atom in eqn.invars]
-        if eqn.primitive.name in CALLS:
-            outputs = _map_call(layout, eqn.params[CALLS[eqn.primitive.name]], operands, done)
-        elif eqn.effects:
-            outputs = _map_eqn(layout, eqn, operands)
-        else:
-            key = eqn.primitive, fingerprint(list(eqn.params.items())), *operands
-            if key not in done:
-                done[key] = _map_eqn(layout, eqn, operands)
-            outputs = done[key]
+        outputs = _map_or_reuse(layout, eqn, [read(atom) for atom in eqn.invars], computed)
         for var, output in zip(eqn.outvars, outputs, strict=True):
-            known[var] = output
-            if id(var) in factors and eqn.primitive.name in _ARITHMETIC:
-                output.array = kernels.untiled(output.array)
-            if var in stored:
-                output.settle()
+            values[var] = output
+            if var in factors and eqn.primitive.name in _ARITHMETIC:
+                output.array = kernels.avoid_tiling(output.array)
+            if var in to_materialise:
+                output.materialise()
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _map_call(layout: Layout, called: Any, inputs: Sequence[Value], done: _Done) -> list[Value]:
-    return _map_jaxpr(layout, called.jaxpr, [*_shared(called.consts), *inputs], done)
+def _map_or_reuse(
+    layout: Layout, eqn: Any, inputs: list[Value], computed: _Computed
+) -> list[Value]:
+    if eqn.primitive.name in jaxprs.CALLS:
+        return _map_call(layout, eqn.params[jaxprs.CALLS[eqn.primitive.name]], inputs, computed)
+    if not _is_reusable(eqn):
+        return _map_equation(layout, eqn, inputs)
+    key = eqn.primitive, fingerprint(list(eqn.params.items())), *inputs
+    if key not in computed:
+        computed[key] = _map_equation(layout, eqn, inputs)
+    return computed[key]
 
 
-def _map_eqn(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
-    name, params = eqn.primitive.name, eqn.params
-    bind = functools.partial(jaxprs.bind, eqn)
+def _is_reusable(eqn: Any) -> bool:
+    return not eqn.effects
 
-    def as_list(outputs: Any) -> list[Any]:
-        return outputs if eqn.primitive.multiple_results else [outputs]
 
-    if name in _REDUCTIONS:
-        (value,) = inputs
-        if layout.is_last:
-            kernels.lighten(layout, value)
-        axes = layout.axes(params["axes"]) if value.has_lanes else tuple(params["axes"])
-        return [
-            Value(
-                kernels.reduce(layout, jnp.asarray(value.array), axes, *_REDUCTIONS[name]),
-                value.has_lanes,
-            )
-        ]
-    if not any(value.has_lanes for value in inputs):
-        return _shared(as_list(bind(*(value.array for value in inputs))))
-    if name == "optimization_barrier":
-        for value in inputs:
-            value.settle()
-        return inputs
-    if name == "cond" and layout.is_cpu and inputs[0].has_lanes and _is_plain_if(eqn):
-        return _map_if(layout, inputs[0].array != 0, params["branches"], inputs[1:])
+def _map_call(layout: Layout, called: Any, inputs: list[Value], computed: _Computed) -> list[Value]:
+    return _map_jaxpr(layout, called.jaxpr, _unbatched(called.consts) + inputs, computed)
 
-    result = eqn.outvars[0].aval if eqn.outvars else None
-    shape = getattr(result, "shape", ())
+
+def _map_equation(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    name = eqn.primitive.name
+    rule = RULES.get(name, _vmap)
+    # A long sum needs its rule to be accurate, even if it is the same in every lane.
+    if rule is not _reduce and not any(value.is_batched for value in inputs):
+        return _unbatched(_bind(eqn, *(value.array for value in inputs)))
     if name in _ELEMENTWISE or name == "broadcast_in_dim":
-        for value in inputs:
-            if value.has_lanes and value.array.ndim <= len(shape):
-                value.settle()
-
-    first = inputs[0].array
-    if name in _UNARY:
-        output = bind(first)
-    elif name in _COSTLY:
-        output = kernels.costly(layout, bind, first)
-    elif name in _ELEMENTWISE:
-        output = bind(*(layout.broadcast(value.spread(layout), shape) for value in inputs))
-    elif name == "broadcast_in_dim":
-        output = layout.broadcast(first, shape, params["broadcast_dimensions"])
-    elif name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
-        output = lax.reshape(first, layout.shape(shape))
-    elif name == "concatenate":
-        (axis,) = layout.axes([params["dimension"]])
-        output = lax.concatenate([value.spread(layout) for value in inputs], axis)
-    elif name == "dot_general" and jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.inexact):
-        output = dot(layout, inputs[0], inputs[1], params, eqn.outvars[0].aval.dtype)
-    elif name == "dynamic_update_slice" and _writes_one_of_few_rows(eqn):
-        output = kernels.write_row(layout, *(value.spread(layout) for value in inputs[:3]))
-    else:
-        in_axes = [layout.axis if value.has_lanes else None for value in inputs]
-        output = jax.vmap(bind, in_axes, layout.axis)(*(value.array for value in inputs))
-    is_fused = any(name in names for names in (_UNARY, _ELEMENTWISE, _COSTLY, _VIEWS))
-    own = kernels.COSTLY_DEPTH if name in _COSTLY else 1
-    depth = own + sum(value.depth for value in inputs) if is_fused else 0
-    return [Value(array, has_lanes=True, depth=depth) for array in as_list(output)]
+        _materialise_before_broadcast(eqn, inputs)
+    outputs = rule(layout, eqn, inputs)
+    if name in _FUSED_OPERATIONS:
+        inherited = sum(value.fused_operations for value in inputs)
+        outputs[0].fused_operations = _FUSED_OPERATIONS[name] + inherited
+    return outputs
 
 
-def _writes_one_of_few_rows(eqn: Any) -> bool:
-    rows, row = (atom.aval.shape for atom in eqn.invars[:2])
-    return row == (1, *rows[1:]) and rows[0] <= _FEW_ROWS
+def _array_outputs(jaxpr: core.Jaxpr) -> set[core.Var]:
+    """Find the outputs that are not scalars, which are to be materialised.
+
+    A kernel that reads the new state would otherwise compute it again from the old state, and XLA
+    could then not update the state in place.
+    """
+    return {var for var in jaxprs.variables(jaxpr.outvars) if var.aval.ndim}  # type: ignore[attr-defined]
 
 
-def _is_plain_if(eqn: Any) -> bool:
+def _factors_of_products(jaxpr: core.Jaxpr) -> set[core.Var]:
+    """Find the operands of matrix products. Each is computed by a kernel of its own."""
+    dots = (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "dot_general")
+    return {var for eqn in dots for var in jaxprs.variables(eqn.invars)}
+
+
+def _materialise_before_broadcast(eqn: Any, inputs: list[Value]) -> None:
+    """Keep XLA from repeating the arithmetic behind a small array for each copy of an element."""
+    for value in inputs:
+        if value.is_batched and value.array.ndim <= eqn.outvars[0].aval.ndim:
+            value.materialise()
+
+
+def _bind(eqn: Any, *arrays: Any) -> list[Any]:
+    outputs = jaxprs.bind(eqn, *arrays)
+    return outputs if eqn.primitive.multiple_results else [outputs]
+
+
+def _unbatched(arrays: Sequence[Any]) -> list[Value]:
+    return [Value(array, is_batched=False) for array in arrays]
+
+
+def _batched(*arrays: jax.Array) -> list[Value]:
+    return [Value(array, is_batched=True) for array in arrays]
+
+
+def _materialised(arrays: Sequence[Any]) -> list[Value]:
+    return [Value(array, is_batched=True, is_materialised=True) for array in arrays]
+
+
+def _vmap(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    """Map a primitive with JAX's own batching rule."""
+    in_axes = [layout.axis if value.is_batched else None for value in inputs]
+    mapped = jax.vmap(functools.partial(_bind, eqn), in_axes, layout.axis)
+    return _batched(*mapped(*(value.array for value in inputs)))
+
+
+def _unary(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    return _batched(jaxprs.bind(eqn, inputs[0].array))
+
+
+def _elementwise(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    shape = eqn.outvars[0].aval.shape
+    operands = [layout.broadcast(value.batched(layout), shape) for value in inputs]
+    return _batched(jaxprs.bind(eqn, *operands))
+
+
+def _transcendental(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    function = functools.partial(jaxprs.bind, eqn)
+    return _batched(kernels.transcendental(layout, function, inputs[0].array))
+
+
+def _broadcast(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    shape, axes = eqn.params["shape"], eqn.params["broadcast_dimensions"]
+    return _batched(layout.broadcast(inputs[0].array, shape, axes))
+
+
+def _reshape(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    if eqn.primitive.name == "reshape" and eqn.params["dimensions"] is not None:
+        return _vmap(layout, eqn, inputs)
+    return _batched(lax.reshape(inputs[0].array, layout.shape(eqn.outvars[0].aval.shape)))
+
+
+def _concatenate(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    (axis,) = layout.axes([eqn.params["dimension"]])
+    return _batched(lax.concatenate([value.batched(layout) for value in inputs], axis))
+
+
+def _reduce(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    (terms,), axes = inputs, tuple(eqn.params["axes"])
+    if layout.is_last:
+        kernels.materialise_if_expensive(layout, terms)
+    if terms.is_batched:
+        axes = layout.axes(axes)
+    total = kernels.reduce(layout, jnp.asarray(terms.array), axes, eqn.primitive.name)
+    return [Value(total, terms.is_batched)]
+
+
+def _dot(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    dtype = eqn.outvars[0].aval.dtype
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return _vmap(layout, eqn, inputs)
+    return _batched(products.dot(layout, inputs[0], inputs[1], eqn.params, dtype))
+
+
+def _update_slice(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    """Write one row of a short buffer, such as the memory of L-BFGS, without a general scatter."""
+    shape, update_shape = (atom.aval.shape for atom in eqn.invars[:2])
+    if update_shape != (1, *shape[1:]) or shape[0] > _FEW_ROWS:
+        return _vmap(layout, eqn, inputs)
+    rows, row, index = (value.batched(layout) for value in inputs[:3])
+    return _batched(kernels.write_row(layout, rows, row, index))
+
+
+def _barrier(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    """Materialise the operands themselves, so that their other readers share the stored copy."""
+    for value in inputs:
+        value.materialise()
+    return inputs
+
+
+def _cond(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
+    """Run both branches and select, as `vmap` does, but skip the true one if no lane takes it."""
+    predicate, *operands = inputs
+    if not (layout.is_cpu and predicate.is_batched and _is_pure_if(eqn)):
+        return _vmap(layout, eqn, inputs)
+    false_branch, true_branch = eqn.params["branches"]
+    is_taken = predicate.array != 0
+
+    def run(branch: Any) -> list[jax.Array]:
+        # Materialising changes a value in place, which would leak a tracer out of the branch.
+        copies = [dataclasses.replace(value) for value in operands]
+        return [value.batched(layout) for value in _map_call(layout, branch, copies, {})]
+
+    if_false = run(false_branch)
+
+    def select() -> list[jax.Array]:
+        pairs = zip(run(true_branch), if_false, strict=True)
+        return [layout.select(is_taken, *pair) for pair in pairs]
+
+    return _materialised(lax.cond(jnp.any(is_taken), select, lambda: if_false))
+
+
+def _is_pure_if(eqn: Any) -> bool:
     is_by_platform = eqn.params.get("branches_platforms") is not None
     return len(eqn.params["branches"]) == 2 and not eqn.effects and not is_by_platform
 
 
-def _map_if(layout: Layout, holds: jax.Array, branches: Any, inputs: list[Value]) -> list[Value]:
-    """As `vmap` does, run both branches and choose. But skip the true one if no lane takes it."""
-
-    def run(branch: Any) -> list[jax.Array]:
-        copies = [dataclasses.replace(value) for value in inputs]  # `settle` must not leak tracers
-        return [value.spread(layout) for value in _map_call(layout, branch, copies, {})]
-
-    def mixed() -> list[jax.Array]:
-        return [
-            layout.select(holds, *pair) for pair in zip(run(branches[1]), otherwise, strict=True)
-        ]
-
-    otherwise = run(branches[0])
-    outputs = lax.cond(jnp.any(holds), mixed, lambda: otherwise)
-    return _stored(outputs)
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(_UNARY, _unary),
+    **dict.fromkeys(_ELEMENTWISE, _elementwise),
+    **dict.fromkeys(_TRANSCENDENTAL, _transcendental),
+    **dict.fromkeys(kernels.REDUCTIONS, _reduce),
+    "broadcast_in_dim": _broadcast,
+    "reshape": _reshape,
+    "squeeze": _reshape,
+    "concatenate": _concatenate,
+    "dot_general": _dot,
+    "dynamic_update_slice": _update_slice,
+    "optimization_barrier": _barrier,
+    "cond": _cond,
+}

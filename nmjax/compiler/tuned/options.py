@@ -1,4 +1,4 @@
-"""XLA's settings for a pool. Its defaults suit large arrays, and one program at a time."""
+"""XLA's options for a pool. Its defaults suit large arrays and one program running at a time."""
 
 import functools
 from typing import Any
@@ -9,27 +9,33 @@ from nmjax.pool.config import PoolConfig
 
 
 def compiler_options(plan: PoolConfig) -> dict[str, Any]:
-    """Those that this release of jaxlib knows."""
+    """Return the options for a pool, without any that the installed jaxlib does not know."""
     if plan.layout.is_plain:
         return {}
     by_platform: dict[str, dict[str, Any]] = {
         "cpu": _cpu_options(plan),
-        # Lets a step's many small kernels overlap. Do not also unroll loops into command buffers:
-        # that fails, or is many times slower, if the loss or the method has a loop of its own.
+        # This lets a step's many small kernels overlap. Do not also unroll loops into command
+        # buffers: that fails, or is many times slower, if the loss or the method has its own loop.
         "gpu": {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"},
     }
     return dict(_known(tuple(by_platform.get(plan.platform, {}).items())))
 
 
 def _cpu_options(plan: PoolConfig) -> dict[str, Any]:
-    # Each core has its own pool. And our barriers must last until XLA has fused.
-    skipped = ["cpu-parallel-task-assigner", "cse_barrier_expander"]
+    skipped = [
+        # Each core already runs a pool, so splitting a kernel among threads only adds overhead.
+        "cpu-parallel-task-assigner",
+        # This pass removes barriers before fusion. The rules and the guards rely on them.
+        "cse_barrier_expander",
+    ]
     if not plan.hides_long_sum:
-        # It keeps a long sum accurate, as `kernels.reduce` does, but sends every term to memory.
+        # This pass keeps a long sum accurate, but writes every term to memory. It is needed only
+        # for a sum inside a loop or a branch, which `kernels.reduce` does not see.
         skipped.append("tree_reduction_rewriter")
     return {
+        # By default XLA uses only half the width of AVX-512's registers.
         "xla_cpu_prefer_vector_width": 512,
-        # Level 3 unrolls a loop over 32 lanes, and compiles more slowly.
+        # Level 3 unrolls a loop over 32 lanes instead of vectorising it, and compiles more slowly.
         "xla_backend_optimization_level": 2,
         # YNNPACK's kernels are many times slower than XLA's own on small reductions, and in jaxlib
         # 0.10.2 they crash on some of ours.
@@ -37,8 +43,9 @@ def _cpu_options(plan: PoolConfig) -> dict[str, Any]:
         if plan.layout.is_last
         else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
         "xla_cpu_multi_thread_eigen": False,
-        # These spare most copies of the loop's state, and reuse buffers while they are in cache.
+        # This lets XLA update most of the loop's state in place, where it would otherwise copy it.
         "xla_cpu_copy_insertion_use_region_analysis": True,
+        # This schedule reuses a buffer while it is still in the cache.
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
         "xla_disable_hlo_passes": ",".join(skipped),
     }
@@ -46,7 +53,7 @@ def _cpu_options(plan: PoolConfig) -> dict[str, Any]:
 
 @functools.cache
 def _known(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ...]:
-    """Options come and go between releases of jaxlib, and an unknown one is an error."""
+    """Drop the options that jaxlib rejects, since they come and go between its releases."""
     try:
         jax.jit(lambda: None, compiler_options=dict(options)).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -1,4 +1,8 @@
-"""Matrix products on every lane: by the matrix library if they are large, and else as sums."""
+"""Matrix products in all the lanes.
+
+A large product goes to XLA's matrix library. A small one is written as a broadcast, a
+multiplication and a sum, which XLA can fuse with its neighbours and vectorise across the lanes.
+"""
 
 import functools
 import math
@@ -9,118 +13,144 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from nmjax.compiler.layout import Layout, Value
-from nmjax.compiler.tuned.kernels import lighten, reduce
+from nmjax.compiler.layout import Layout
+from nmjax.compiler.tuned import kernels
+from nmjax.compiler.tuned.value import Value
 
-# Measured: the library gains nothing on a product with a side this short, or this few terms in all.
-_THIN = 4
-_SMALL = 2**12
+# The library was measured to gain nothing on a product that is within any of these limits.
+_SHORT_SIDE = 4
+_FEW_MULTIPLICATIONS = 2**12
+_SMALL_DATA = 100
 
 
 class _Factor(NamedTuple):
-    """One side of a product. Its axes are counted without the lanes."""
+    """One operand of a product. Its shape and axes are those of a single trial."""
 
     value: Value
     shape: tuple[int, ...]
-    summed: tuple[int, ...]
+    contracted: tuple[int, ...]
     batch: tuple[int, ...]
 
     @property
     def free(self) -> tuple[int, ...]:
-        return tuple(a for a in range(len(self.shape)) if a not in self.summed + self.batch)
+        return tuple(a for a in range(len(self.shape)) if a not in self.contracted + self.batch)
 
     @property
-    def is_summed_last(self) -> bool:
-        return len(self.shape) - 1 in self.summed
+    def contracts_last_axis(self) -> bool:
+        return len(self.shape) - 1 in self.contracted
 
     def size(self, axes: Iterable[int] | None = None) -> int:
         return math.prod(self.shape if axes is None else (self.shape[axis] for axis in axes))
 
 
 def dot(layout: Layout, left: Value, right: Value, params: dict[str, Any], dtype: Any) -> jax.Array:
-    """`lax.dot_general` in each lane."""
+    """Apply `lax.dot_general` in each lane."""
 
-    def factor(value: Value, summed: Iterable[int], batch: Iterable[int]) -> _Factor:
-        shape = layout.of_one(value.array) if value.has_lanes else jnp.shape(value.array)
-        return _Factor(value, shape, tuple(summed), tuple(batch))
+    def factor(value: Value, contracted: Iterable[int], batch: Iterable[int]) -> _Factor:
+        shape = layout.trial_shape(value.array) if value.is_batched else jnp.shape(value.array)
+        return _Factor(value, shape, tuple(contracted), tuple(batch))
 
     a, b = map(factor, (left, right), *params["dimension_numbers"])
     if _suits_sums(layout, a, b):
-        multiply = functools.partial(_by_sums, layout, dtype=dtype)
-        # The longer rows should end up along memory.
-        is_longer = not a.is_summed_last and a.size(a.free) > b.size(b.free)
-        is_swapped = is_longer and not layout.is_last
+        multiply, should_swap = _by_sums, _should_swap_for_sums
     else:
-        multiply = functools.partial(
-            _by_library, layout, precision=params["precision"], dtype=dtype
-        )
-        if left.has_lanes != right.has_lanes:
-            # Data times every lane's weights is one large product, with the lanes on their side.
-            is_swapped = left.has_lanes == layout.is_last
-        else:
-            is_swapped = not a.is_summed_last and (b.is_summed_last or b.size() < a.size())
-    if not is_swapped:
-        return multiply(a, b)
-    swapped = multiply(b, a)
+        multiply = functools.partial(_by_library, precision=params["precision"])
+        should_swap = _should_swap_for_library
+    if not should_swap(layout, a, b):
+        return multiply(layout, a, b, dtype)
+    swapped = multiply(layout, b, a, dtype)
     first, middle = len(a.batch), len(a.batch) + len(b.free)
     order = (*range(first), *range(middle, swapped.ndim - 1), *range(first, middle))
     return layout.transpose(swapped, order)
 
 
 def _suits_sums(layout: Layout, a: _Factor, b: _Factor) -> bool:
-    terms = a.size(a.summed)
-    if a.value.has_lanes != b.value.has_lanes and not a.batch:
-        data = b if a.value.has_lanes else a
-        return min(terms, data.size(data.free)) <= _THIN or data.size() <= 100
+    terms = a.size(a.contracted)
+    if a.value.is_batched != b.value.is_batched and not a.batch:
+        data = b if a.value.is_batched else a
+        return min(terms, data.size(data.free)) <= _SHORT_SIDE or data.size() <= _SMALL_DATA
     sides = terms, a.size(a.free), b.size(b.free)
-    is_slight = min(sides) <= _THIN or math.prod(sides) <= _SMALL
-    return layout.is_last or (layout.is_cpu and is_slight)
+    is_small = min(sides) <= _SHORT_SIDE or math.prod(sides) <= _FEW_MULTIPLICATIONS
+    return layout.is_last or (layout.is_cpu and is_small)
 
 
-def _by_library(layout: Layout, a: _Factor, b: _Factor, precision: Any, dtype: Any) -> jax.Array:
-    first, summed, batch = a.value.array, a.summed, a.batch
-    if layout.is_cpu and not a.is_summed_last:
-        # YNNPACK, much the faster library, takes no other form. XLA would undo the transpose.
-        order = (*a.batch, *a.free, *a.summed)
-        transpose = layout.transpose if a.value.has_lanes else lax.transpose
-        first = lax.optimization_barrier(transpose(first, order))
-        summed, batch = (tuple(map(order.index, axes)) for axes in (summed, batch))
+def _should_swap_for_sums(layout: Layout, a: _Factor, b: _Factor) -> bool:
+    """With the lanes first, the longer free axis should come last, where it is vectorised."""
+    return not layout.is_last and not a.contracts_last_axis and a.size(a.free) > b.size(b.free)
+
+
+def _should_swap_for_library(layout: Layout, a: _Factor, b: _Factor) -> bool:
+    """Choose the order of the factors that leaves the least to transpose."""
+    if a.value.is_batched != b.value.is_batched:
+        # This is one large product, and its result has the lanes on the batched factor's side.
+        return a.value.is_batched == layout.is_last
+    return not a.contracts_last_axis and (b.contracts_last_axis or b.size() < a.size())
+
+
+def _by_library(layout: Layout, a: _Factor, b: _Factor, dtype: Any, precision: Any) -> jax.Array:
+    if layout.is_cpu and not a.contracts_last_axis:
+        a = _with_contracted_axes_last(layout, a)
+    dimensions = (a.contracted, b.contracted), (a.batch, b.batch)
 
     def product(x: jax.Array, y: jax.Array) -> jax.Array:
-        return lax.dot_general(x, y, ((summed, b.summed), (batch, b.batch)), precision, dtype)
+        return lax.dot_general(x, y, dimensions, precision, dtype)
 
-    in_axes = [layout.axis if factor.value.has_lanes else None for factor in (a, b)]
-    return jax.vmap(product, in_axes, layout.axis)(first, b.value.array)
+    in_axes = [layout.axis if factor.value.is_batched else None for factor in (a, b)]
+    return jax.vmap(product, in_axes, layout.axis)(a.value.array, b.value.array)
+
+
+def _with_contracted_axes_last(layout: Layout, factor: _Factor) -> _Factor:
+    """Transpose a left factor into the only form that YNNPACK, the faster library, accepts."""
+    order = (*factor.batch, *factor.free, *factor.contracted)
+    transpose = layout.transpose if factor.value.is_batched else lax.transpose
+    # Without the barrier, XLA would fold the transpose back into the product.
+    array = lax.optimization_barrier(transpose(factor.value.array, order))
+    return _Factor(
+        Value(array, factor.value.is_batched),
+        shape=tuple(factor.shape[axis] for axis in order),
+        contracted=tuple(map(order.index, factor.contracted)),
+        batch=tuple(map(order.index, factor.batch)),
+    )
 
 
 def _by_sums(layout: Layout, a: _Factor, b: _Factor, dtype: Any) -> jax.Array:
-    """The terms are laid out as the result is, with the summed axes where the larger has them."""
-    larger = a if a.size() >= b.size() else b
-    num_kept = len(a.batch) + len(a.free) + len(b.free)
-    if larger.is_summed_last and not layout.is_last:
-        start = num_kept
-    else:
-        start = len(a.batch) + (len(a.free) if larger is b else 0)
-        start += sum(axis < min(larger.summed, default=0) for axis in larger.free)
-    summed = range(start, start + len(a.summed))
-    kept = [axis for axis in range(num_kept + len(summed)) if axis not in summed]
+    """Broadcast both factors to one array of terms, multiply them, and sum the contracted axes."""
+    start = _first_contracted_position(layout, a, b)
+    contracted = range(start, start + len(a.contracted))
+    ndim = len(a.shape) + len(b.free)
+    kept = [position for position in range(ndim) if position not in contracted]
     batch, free = kept[: len(a.batch)], kept[len(a.batch) :]
 
-    def axes_by_place(factor: _Factor, own: list[int]) -> dict[int, int]:
-        axes = (*factor.batch, *factor.summed, *factor.free)
-        return dict(sorted(zip((*batch, *summed, *own), axes, strict=True)))
+    def axes_by_position(factor: _Factor, own_free: list[int]) -> dict[int, int]:
+        axes = (*factor.batch, *factor.contracted, *factor.free)
+        return dict(sorted(zip((*batch, *contracted, *own_free), axes, strict=True)))
 
-    sides = [(a, axes_by_place(a, free[: len(a.free)])), (b, axes_by_place(b, free[len(a.free) :]))]
-    sizes = {place: factor.shape[axis] for factor, axes in sides for place, axis in axes.items()}
-    shape = [sizes[place] for place in sorted(sizes)]
+    a_axes = axes_by_position(a, free[: len(a.free)])
+    b_axes = axes_by_position(b, free[len(a.free) :])
+    shape = [a.shape[a_axes[i]] if i in a_axes else b.shape[b_axes[i]] for i in range(ndim)]
+    # The library also computes a product of half-precision factors in single precision.
+    working_dtype = jnp.float32 if jnp.dtype(dtype).itemsize < 4 else dtype
 
-    wide = jnp.float32 if jnp.dtype(dtype).itemsize < 4 else dtype  # as the library computes
+    def broadcast(factor: _Factor, axes: dict[int, int]) -> jax.Array:
+        _materialise_if_repeated(factor, shape)
+        kernels.materialise_if_expensive(layout, factor.value)
+        array = factor.value.batched(layout).astype(working_dtype)
+        return layout.broadcast(layout.transpose(array, list(axes.values())), shape, axes)
 
-    def spread(factor: _Factor, axes: dict[int, int]) -> jax.Array:
-        if factor.size() < math.prod(shape):
-            factor.value.settle()
-        lighten(layout, factor.value)
-        array = layout.transpose(factor.value.spread(layout).astype(wide), list(axes.values()))
-        return layout.broadcast(array, shape, axes)
+    terms = broadcast(a, a_axes) * broadcast(b, b_axes)
+    return kernels.reduce(layout, terms, layout.axes(contracted)).astype(dtype)
 
-    return reduce(layout, spread(*sides[0]) * spread(*sides[1]), layout.axes(summed)).astype(dtype)
+
+def _first_contracted_position(layout: Layout, a: _Factor, b: _Factor) -> int:
+    """Place the contracted axes among the result's, so that the larger factor is read in order."""
+    larger = a if a.size() >= b.size() else b
+    if larger.contracts_last_axis and not layout.is_last:
+        return len(a.batch) + len(a.free) + len(b.free)
+    first_free = len(a.batch) + (len(a.free) if larger is b else 0)
+    return first_free + sum(axis < min(larger.contracted, default=0) for axis in larger.free)
+
+
+def _materialise_if_repeated(factor: _Factor, shape: list[int]) -> None:
+    """Keep XLA from computing an element of a factor again for each term that it appears in."""
+    if factor.size() < math.prod(shape):
+        factor.value.materialise()
