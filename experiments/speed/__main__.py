@@ -1,4 +1,4 @@
-"""Print the tables of docs/performance.md. Run nothing else meanwhile."""
+"""Print the tables of docs/performance.md and docs/backends.md. Run nothing else meanwhile."""
 
 import argparse
 import functools
@@ -6,7 +6,7 @@ import functools
 import jax
 import numpy as np
 
-from experiments.speed import engine, fitting, interfaces, methods, race, scale, sweep
+from experiments.speed import ablation, engine, fitting, interfaces, methods, race, scale, sweep
 from experiments.speed.problems import SETS
 
 
@@ -27,6 +27,7 @@ _PARTS = {name: functools.partial(_race, name) for name in SETS} | {
     "interfaces": interfaces.against_lbfgs,
     "cold": interfaces.cold,
     "engine": engine.table,
+    "ablation": ablation.table,
     "methods": methods.table,
     "fitting": fitting.table,
     "options": scale.options,
