@@ -81,7 +81,6 @@ RULES = {
     "Lanes last": _returning(config, "_suits_lanes_last", False),
     "Hoisting": _returning(hoisting, "_should_hoist", False),
     "Reusing common subexpressions": _returning(lanes, "_is_reusable", False),
-    "Rule for unary operations": _without_rule("neg"),
     "Rule for elementwise operations": _without_rule("add"),
     "Rule for broadcasts": _without_rule("broadcast_in_dim"),
     "Rule for reshapes": _without_rule("reshape"),
@@ -95,16 +94,11 @@ RULES = {
     "Barrier before a broadcast": _returning(lanes, "_materialise_before_broadcast", None),
     "Barrier on expensive terms": _returning(kernels, "materialise_if_expensive", None),
     "Barrier on repeated factors": _returning(products, "_materialise_if_repeated", None),
-    "Rule for tanh, exp and the like": _without_rule("tanh"),
-    "Flattening their short rows": _returning(kernels, "_has_short_rows", False),
     "Keeping factors untiled": _returning(lanes, "_factors_of_products", set()),
     "Grouped sums": _replacing(kernels, "reduce", _reduce_at_once),
     "Products by sums": _returning(products, "_suits_sums", False),
     "Swapping factors for sums": _returning(products, "_should_swap_for_sums", False),
     "Swapping factors for the library": _returning(products, "_should_swap_for_library", False),
-    "Transposing for the library": _replacing(
-        products, "_with_contracted_axes_last", lambda layout, factor: factor
-    ),
 }
 
 _PASSES = "xla_disable_hlo_passes"

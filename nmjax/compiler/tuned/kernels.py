@@ -78,23 +78,6 @@ def _reduce_groups(
     return [groups, jnp.expand_dims(rest, axis)]
 
 
-def transcendental(
-    layout: Layout, function: Callable[[jax.Array], jax.Array], array: jax.Array
-) -> jax.Array:
-    """Apply a function such as tanh. Short rows are flattened, to give one long loop."""
-    if not layout.is_cpu:
-        return function(array)
-    if not _has_short_rows(array):
-        return avoid_tiling(function(array))
-    # Without the barriers, XLA would cancel the two reshapes.
-    flat = avoid_tiling(function(lax.optimization_barrier(array).ravel()))
-    return lax.optimization_barrier(flat).reshape(array.shape)
-
-
-def _has_short_rows(array: jax.Array) -> bool:
-    return array.ndim >= 2 and array.shape[-1] < 2 * _VECTOR_LENGTH
-
-
 def avoid_tiling(array: jax.Array) -> jax.Array:
     """Add a comparison that changes no number to the kernel that computes an array.
 

@@ -174,19 +174,10 @@ def _vmap(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     return _batched(*mapped(*(value.array for value in inputs)))
 
 
-def _unary(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
-    return _batched(jaxprs.bind(eqn, inputs[0].array))
-
-
 def _elementwise(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     shape = eqn.outvars[0].aval.shape
     operands = [layout.broadcast(value.batched(layout), shape) for value in inputs]
     return _batched(jaxprs.bind(eqn, *operands))
-
-
-def _transcendental(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
-    function = functools.partial(jaxprs.bind, eqn)
-    return _batched(kernels.transcendental(layout, function, inputs[0].array))
 
 
 def _broadcast(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
@@ -266,9 +257,7 @@ def _is_pure_if(eqn: Any) -> bool:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(_UNARY, _unary),
     **dict.fromkeys(_ELEMENTWISE, _elementwise),
-    **dict.fromkeys(_TRANSCENDENTAL, _transcendental),
     **dict.fromkeys(kernels.REDUCTIONS, _reduce),
     "broadcast_in_dim": _broadcast,
     "reshape": _reshape,

@@ -88,8 +88,6 @@ def _should_swap_for_library(layout: Layout, a: _Factor, b: _Factor) -> bool:
 
 
 def _by_library(layout: Layout, a: _Factor, b: _Factor, dtype: Any, precision: Any) -> jax.Array:
-    if layout.is_cpu and not a.contracts_last_axis:
-        a = _with_contracted_axes_last(layout, a)
     dimensions = (a.contracted, b.contracted), (a.batch, b.batch)
 
     def product(x: jax.Array, y: jax.Array) -> jax.Array:
@@ -97,20 +95,6 @@ def _by_library(layout: Layout, a: _Factor, b: _Factor, dtype: Any, precision: A
 
     in_axes = [layout.axis if factor.value.is_batched else None for factor in (a, b)]
     return jax.vmap(product, in_axes, layout.axis)(a.value.array, b.value.array)
-
-
-def _with_contracted_axes_last(layout: Layout, factor: _Factor) -> _Factor:
-    """Transpose a left factor into the only form that YNNPACK, the faster library, accepts."""
-    order = (*factor.batch, *factor.free, *factor.contracted)
-    transpose = layout.transpose if factor.value.is_batched else lax.transpose
-    # Without the barrier, XLA would fold the transpose back into the product.
-    array = lax.optimization_barrier(transpose(factor.value.array, order))
-    return _Factor(
-        Value(array, factor.value.is_batched),
-        shape=tuple(factor.shape[axis] for axis in order),
-        contracted=tuple(map(order.index, factor.contracted)),
-        batch=tuple(map(order.index, factor.batch)),
-    )
 
 
 def _by_sums(layout: Layout, a: _Factor, b: _Factor, dtype: Any) -> jax.Array:
