@@ -70,7 +70,7 @@ class TunedBackend(Backend):
         return code.guarded(materialized)  # A barrier is enough, as our options make XLA keep it.
 
     def options(self) -> dict[str, Any]:
-        return compiler_options(self)
+        return compiler_options(self.platform, self.layout, self.hides_long_sum)
 
 
 def materialized(arrays: PyTree) -> PyTree:

@@ -10,7 +10,6 @@ from nmjax.compiler.layout import Layout
 from nmjax.compiler.staging import stage
 from nmjax.compiler.tuned.lanes import map_lanes
 from nmjax.compiler.tuned.options import compiler_options
-from nmjax.pool.config import PoolConfig
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -57,7 +56,7 @@ def test_agrees_with_jax_vmap(name, is_last):
 
 def assert_agrees(layout, function, *lanes):
     examples = (np.take(array, 0, layout.axis) for array in lanes)
-    options = compiler_options(PoolConfig(layout, 1, 1, None, jax.default_backend()))
+    options = compiler_options(jax.default_backend(), layout, hides_long_sum=False)
     mapped = jax.jit(functools.partial(map_lanes, layout), compiler_options=options)
     actual = mapped(stage(function, (), *examples), *lanes)
     expected = jax.jit(jax.vmap(function, layout.axis, layout.axis))(*lanes)

@@ -1,10 +1,17 @@
+import contextlib
+import functools
+from unittest import mock
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import nmjax
-from experiments.speed import batches, fitting, tuning
+from experiments.default_method import held_out
+from experiments.speed import ablation, batches, fitting, tuning
 from experiments.speed.peers import PEERS, mended_rprop
+from experiments.speed.synthetic import random_network
 from experiments.speed.textbook import textbook_nmbbp
 from experiments.speed.verify import count_successes
 
@@ -59,3 +66,66 @@ def test_the_mended_rprop_takes_the_steps_of_igel_and_huesken():
 def test_the_readmes_recipe_scores_about_as_well_as_scikit_learn(name):
     row = fitting.race(name, splits=5)
     assert row["nmjax"] > row["scikit-learn"] - 0.01
+
+
+class InterceptedError(Exception):
+    pass
+
+
+def minimax():
+    """The gradient of its maximum needs a guard, and so a barrier."""
+
+    def loss(w):
+        return jnp.max((w[:, None] - w) ** 2 * np.arange(3.0))
+
+    return nmjax.Problem(loss, lambda key: jax.random.normal(key, (3,)))
+
+
+# Between them, these use every rule. Each has a number of trials, which affects the layout.
+POOLS = [
+    (functools.partial(random_network, (2, 3, 1), 20, budget=5), 64),
+    (functools.partial(random_network, (30, 8, 2), 200, budget=5), 32),
+    (functools.partial(random_network, (64, 128, 10), 256, budget=5), 8),
+    (held_out.oscillator, 64),
+    (minimax, 64),
+]
+
+
+@functools.cache
+def given_to_xla(make_problem, trials, switch=contextlib.nullcontext):
+    """Return the text and the options of a pool's program, without the cost of compiling it."""
+    problem = make_problem()
+    starts = nmjax.draw_starts(problem, trials)
+    run = functools.partial(
+        nmjax.run_trials, problem, nmjax.lbfgs(), starts=starts, backend="tuned"
+    )
+    original = jax.stages.Lowered.compile
+
+    def intercept(lowered):
+        if "stablehlo.while" in lowered.as_text():
+            raise InterceptedError(lowered.as_text())
+        return original(lowered)
+
+    with (
+        mock.patch("jax.stages.Lowered.compile", intercept),
+        mock.patch("jax.jit", wraps=jax.jit) as jit,
+        pytest.raises(InterceptedError) as caught,
+    ):
+        ablation.Variant(run, switch)()
+    return str(caught.value), jit.call_args.kwargs["compiler_options"]
+
+
+@pytest.mark.usefixtures("on_cpu")
+@pytest.mark.parametrize("name", ablation.RULES | ablation.OPTIONS)
+def test_each_switch_of_the_ablation_changes_what_is_compiled(name):
+    switch = (ablation.RULES | ablation.OPTIONS)[name]
+    assert any(given_to_xla(*pool, switch) != given_to_xla(*pool) for pool in POOLS)
+
+
+@pytest.mark.usefixtures("on_cpu")
+def test_a_variant_does_not_reuse_the_program_of_the_baseline():
+    problem = nmjax.problems.xor()
+    starts = nmjax.draw_starts(problem, 64)
+    run = functools.partial(nmjax.run_trials, problem, nmjax.nmbbp(), starts=starts)
+    baseline, variant = ablation.Variant(run), ablation.Variant(run, ablation.RULES["Lanes last"])
+    assert baseline.compile() != variant.compile()
