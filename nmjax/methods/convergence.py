@@ -11,7 +11,7 @@ gradient as a whole must also be small beside its change over a longer step. If 
 no such step, or has halted, the test evaluates one point of its own, which is called the probe.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -113,7 +113,7 @@ class ConvergenceTest(NamedTuple):
             (is_level & state.is_probe, Status.STALLED),
             (True, reply.status),
         )
-        cost, knows_curvature = jnp.asarray(reply.cost, jnp.int32), reply.knows_curvature
+        cost, knows_curvature = jnp.asarray(reply.cost), reply.knows_curvature
         request = Request(reply.weights, cost, status, jnp.asarray(knows_curvature))
         # The probe goes downhill, since a wall on the other side says nothing of the minimum.
         point = last.weights - reach * jnp.sign(last.grad) * state.sizes(last.weights)
@@ -123,9 +123,8 @@ class ConvergenceTest(NamedTuple):
         reply = reply._replace(status=local_status(evaluation, reply, is_best))
 
         sensitivity = last.curvature.overall * evaluation.unit
-        decision = Decision(reply, probes, jnp.bool_(False), sensitivity)
-        state = state._replace(is_probe=probes, deferred=request)
-        return state, decision.restarting_if(has_settled_higher, best.weights)
+        decision = Decision(reply, probes, sensitivity, has_settled_higher, best.weights)
+        return state._replace(is_probe=probes, deferred=request), decision
 
 
 def _after_any_probe(state: StoppingState, evaluation: Evaluation, reply: Reply) -> Reply:
@@ -134,8 +133,7 @@ def _after_any_probe(state: StoppingState, evaluation: Evaluation, reply: Reply)
     resumed = Reply(**state.deferred._asdict())._replace(
         is_iterate=False, num_grads=1 - jacobians, num_jacobians=jacobians, num_hessians=0
     )
-    counts: Any = {name: jnp.int32(x) for name, x in reply._asdict().items() if "num_" in name}
-    return choose(state.is_probe, resumed, reply._replace(**counts))
+    return choose(state.is_probe, resumed, reply)
 
 
 def _learn(

@@ -10,7 +10,7 @@ from nmjax.core.space import Space
 from nmjax.core.status import Status
 from nmjax.methods.method import Method, direction_of
 from nmjax.methods.optax_adapter import OptaxDirection, inner_evaluations
-from nmjax.methods.optax_driver import scale_by_direction, scale_by_search
+from nmjax.methods.optax_driver import needing_the_loss, scale_by_direction, scale_by_search
 from nmjax.methods.protocol import Direction, Evaluation, Line, Reply, Search, Secant, State, choose
 from nmjax.methods.states import keep_if
 from nmjax.methods.traits import declares, traits_of
@@ -41,7 +41,8 @@ class LineRule(NamedTuple):
         search = scale_by_search(self.search, store_grad=self.store_grad)
         if isinstance(self.direction, OptaxDirection):
             return optax.chain(self.direction.transform, search)
-        return optax.chain(scale_by_direction(self.direction), optax.scale(-1), search)
+        direction = scale_by_direction(self.direction)
+        return needing_the_loss(optax.chain(direction, optax.scale(-1), search))
 
     @property
     def needs(self) -> tuple[str, ...]:

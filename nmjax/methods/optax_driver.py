@@ -261,6 +261,18 @@ def _evaluate(
     return value, space.ravel(grad)
 
 
+def needing_the_loss(
+    chain: optax.GradientTransformationExtraArgs,
+) -> optax.GradientTransformationExtraArgs:
+    """Check the arguments of a chain's search first, since an earlier link may read them too."""
+
+    def update(updates: PyTree, state: Any, params: PyTree = None, **extra: Any) -> Any:
+        _require(params=params, **{k: extra.get(k) for k in ("value", "grad", "value_fn")})
+        return chain.update(updates, state, params, **extra)
+
+    return optax.GradientTransformationExtraArgs(chain.init, update)
+
+
 def _require(**arguments: Any) -> None:
     if missing := [f"`{name}`" for name, argument in arguments.items() if argument is None]:
         raise TypeError(f"`update` is missing {', '.join(missing)}. {_USAGE}")

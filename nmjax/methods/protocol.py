@@ -32,12 +32,12 @@ class ResidualSpace(Space):
 
 
 class Evaluation(NamedTuple):
-    """What a method is told about one point. A part that is not in its `needs` may be None.
+    """What a method is told about one point. A derivative not in its `needs` may be None.
 
     Attributes:
         weights: the point, as a flat vector.
-        value: the loss. It is NaN if the loss or any derivative is not finite, so that the point
-            fails every comparison.
+        value: the loss divided by `unit`. It is NaN if the loss or any derivative is not finite,
+            so that the point fails every comparison.
         grad: the gradient, as a flat vector.
         space: converts between flat weights and the user's pytree, with `ravel` and `unravel`.
         value_fn: the loss as a function of that pytree, for Optax transforms that evaluate it.
@@ -46,7 +46,8 @@ class Evaluation(NamedTuple):
         jacobian: the derivative of the residuals, with a row for each residual.
         unit: `value` times this is the loss as the user sees it. It is 1 unless the loss is that
             of an MLP with standardised targets.
-        goal: the run's goal in the units of `value`, or None if it has no goal on the loss.
+        goal: the run's goal in the units of `value`. It is None if the run has no goal on the
+            loss, and in an Optax loop.
         gtol: the run's tolerance for convergence. A rule that `stops_itself` is always told it.
         can_restart: whether the rule `draws_starts` and the run has a way to draw them.
         has_goal: whether the run has a goal, on the loss or on anything else.

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from nmjax.core.space import PyTree, Space
-from nmjax.methods.protocol import Rule, State
+from nmjax.methods.protocol import Evaluation, Rule, State
 
 T = TypeVar("T")
 
@@ -38,6 +39,14 @@ def keep_if(condition: ArrayLike, latest: T, other: T, where: Callable[..., Any]
         return a if isinstance(a, Scratch) or a is b else where(condition, a, b)
 
     return jax.tree.map(kept, latest, other, is_leaf=lambda part: isinstance(part, Scratch))
+
+
+def checked_step(rule: Rule, state: State, evaluation: Evaluation) -> tuple[State, Any]:
+    """A rule's next state and `Reply`, with arrays of fixed dtypes in place of Python numbers."""
+    after, reply = as_arrays(rule.step(state, evaluation))
+    chex.assert_trees_all_equal_shapes_and_dtypes(after, state)
+    counts = "num_grads", "num_jacobians", "num_hessians", "cost", "status"
+    return after, reply._replace(**{k: getattr(reply, k).astype(jnp.int32) for k in counts})
 
 
 def restart_if(

@@ -15,6 +15,9 @@ T = TypeVar("T")
 class Traits(NamedTuple):
     """What a rule, a direction or a search may offer, by having an attribute of that name.
 
+    A direction may have `needs` and `knows_curvature`, and a search `needs` and `gauges`. The rest
+    are for a rule, which may also have `needs` and `gauges`.
+
     Attributes:
         needs: which of "grad", "hessian", "residuals" and "jacobian" it must be told. A rule and a
             direction are always told the gradient. A search that needs only values has `()`.
@@ -48,13 +51,22 @@ class Traits(NamedTuple):
     without_restarts: Any = None
 
 
-_INHERITED = "needs", "info", "gauges", "added_to_loss", "draws_starts", "restarted"
+# What a wrapper inherits, by the name of the field that holds its inner search or rule.
+_INHERITED = {
+    "search": ("needs", "gauges"),
+    "local": ("needs", "gauges", "info", "added_to_loss", "draws_starts", "restarted"),
+}
 
 
 def traits_of(part: Any) -> Traits:
     """Read what a rule, a direction or a search offers."""
-    defaults = Traits(without_restarts=part)._asdict()
-    return Traits._make(getattr(part, name, default) for name, default in defaults.items())
+    traits = Traits._make(_read(part, name) for name in Traits._fields)
+    return traits._replace(without_restarts=part) if traits.without_restarts is None else traits
+
+
+def _read(part: Any, name: str) -> Any:
+    offered = getattr(part, name, None)
+    return Traits._field_defaults[name] if offered is None else offered
 
 
 def declares(*, wraps: str | None = None, **traits: Any) -> Callable[[type[T]], type[T]]:
@@ -66,7 +78,9 @@ def declares(*, wraps: str | None = None, **traits: Any) -> Callable[[type[T]], 
     Traits(**traits)  # This refuses a misspelt name.
 
     def decorate(cls: type[T]) -> type[T]:
-        inherited = {n: _inherited(n, wraps) for n in _INHERITED if wraps and not hasattr(cls, n)}
+        inherited = {}
+        if wraps is not None:
+            inherited = {n: _inherited(n, wraps) for n in _INHERITED[wraps] if not hasattr(cls, n)}
         for name, trait in (inherited | traits).items():
             setattr(cls, name, trait)
         return cls
@@ -76,7 +90,7 @@ def declares(*, wraps: str | None = None, **traits: Any) -> Callable[[type[T]], 
 
 def _inherited(name: str, field: str) -> property:
     def read(wrapper: Any) -> Any:
-        inner: Any = getattr(getattr(wrapper, field), name, Traits._field_defaults[name])
+        inner = _read(getattr(wrapper, field), name)
         if name == "restarted":
             return lambda state, *at: state._replace(**{field: inner(getattr(state, field), *at)})
         if name in ("info", "gauges"):

@@ -8,7 +8,7 @@ import optax
 from jax.typing import ArrayLike
 
 from nmjax.compiler.staging import parametric
-from nmjax.mlp.network import Activation, Params, forward
+from nmjax.mlp.network import Activation, Params, forward, mixes_patterns
 
 
 @parametric
@@ -43,11 +43,16 @@ class SquaredError:
             return errors
         return jnp.concatenate([errors.ravel(), self._decay_residuals(params)])
 
-    def nmjax_jacobian(self, params: Params, x: Any, y: Any, weight: Any = None) -> Params:
+    def nmjax_jacobian(self, params: Params, x: Any, y: Any, weight: Any = None) -> Params | None:
         """The derivatives of `residuals`, along a new last axis of each leaf.
 
         Taken pattern by pattern, they cost one gradient for each output, not for each residual.
+        That would be wrong if an activation mixes the patterns, and the result is then None.
         """
+        activations = [self.activation] * (len(params) - 1) + [self.output]
+        for activation, (_, bias) in zip(activations, params, strict=True):
+            if mixes_patterns(activation, (len(x), len(bias)), bias.dtype):
+                return None
 
         def of_pattern(params: Params, inputs: jax.Array, targets: jax.Array, factor: Any) -> Any:
             return factor * self._errors(params, inputs[None], targets[None])[:, 0]

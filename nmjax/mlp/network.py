@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from nmjax.core import checks
 
@@ -40,6 +41,21 @@ def forward(
     for weights, bias in params[:-1]:
         units = _activate(activation, _affine(weights, bias, units))
     return _activate(output, _affine(*params[-1], units)).T
+
+
+def mixes_patterns(activation: Activation, shape: tuple[int, int], dtype: Any) -> bool:
+    """Whether a pattern's result may depend on the others, as under batch normalisation.
+
+    `shape` is `(patterns, units)`. A user's function is tried on random numbers.
+    """
+    if not callable(activation):
+        return False
+    with jax.ensure_compile_time_eval():
+        inputs = jnp.asarray(np.random.default_rng(0).normal(size=shape), dtype)
+        together, alone = activation(inputs)[-1:], activation(inputs[-1:])
+    if isinstance(alone, jax.core.Tracer) or alone.shape != together.shape:
+        return True
+    return not np.allclose(alone, together, atol=1e-6, equal_nan=True)
 
 
 def _affine(weights: jax.Array, bias: jax.Array, units: jax.Array) -> jax.Array:

@@ -23,9 +23,9 @@ class CompiledPool(NamedTuple):
     advance: jax.stages.Compiled
     empty: Pool
     limits_blas: bool
-    """Whether it calls LAPACK, and that must keep to one thread because pools take the cores."""
+    """Whether to limit LAPACK to one thread, because other pools are using the other cores."""
     data: Any = None
-    """That of each program. It is left out of the cache, which would keep users' arrays alive."""
+    """Each program's arrays. They are left out of the cache, which would keep them alive."""
 
 
 def compile_pools(
@@ -41,7 +41,7 @@ def compile_pools(
     """
     used = devices[: math.ceil(trials / config.lanes)]
     pools = {device: _cached(programs, config, device, may_fall_back) for device in set(used)}
-    # This goes by all the pools, so that LAPACK rounds the same way when a store is resumed.
+    # Count all the devices, used or not, so that LAPACK rounds alike when a store is resumed.
     is_crowded = config.layout.is_cpu and len(devices) > 1
     return [pools[d]._replace(limits_blas=pools[d].limits_blas and is_crowded) for d in used]
 

@@ -24,7 +24,10 @@ class PoolConfig(NamedTuple):
     refill_cost: float | None
     """In ticks. A refill comes early once idle lanes have wasted as much, unless this is None."""
     is_pinned: bool = False
-    """Whether each trial waits for one particular lane, in place of the first that is free."""
+    """Whether row i waits for lane i % lanes, in place of the first that is free.
+
+    A store sets this if rounding depends on the lane, so that resuming changes no result.
+    """
 
     @property
     def layout(self) -> Layout:
@@ -70,7 +73,7 @@ def _for_cpu(trials: int, cost: CostEstimate) -> PoolConfig:
 
 
 def _suits_lanes_last(cost: CostEstimate) -> bool:
-    """With the lanes last, everything vectorises. But that takes many lanes, and so much cache."""
+    """With the lane axis last, everything vectorises. But that takes many lanes and much cache."""
     if 2 * cost.narrow_work < cost.work:
         return cost.weights <= 100 and max(cost.state, cost.largest) <= 5000
     is_mostly_method = cost.state > max(5000, 2 * cost.narrow_work)

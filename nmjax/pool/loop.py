@@ -53,7 +53,7 @@ class Block(NamedTuple):
     numbers: Any
     """Each one's number among all the trials."""
     end: Any
-    """How many rows are trials. A pinned lane takes every n-th row, and has an end of its own."""
+    """How many rows are trials. If lanes are pinned, there is one such count for each lane."""
 
 
 class Pool(NamedTuple):

@@ -33,8 +33,9 @@ def results_function(
     if solver.objective.coordinates.bounds is None and solver.aux is None:
         return lambda finished: result_of(solver, finished.outcome, ())  # NumPy can do it all.
 
-    # It takes as many trials at once as a pool does, since that many are known to fit. On a CPU a
-    # product's rounding can depend on the row, which depends on timing, so `aux` is taken in turn.
+    # It takes as many trials at once as a pool does, since that many are known to fit. On a CPU it
+    # computes `aux` one trial at a time. A batched product rounds by position, and trials finish in
+    # any order, so the results would otherwise vary from call to call.
     width, is_in_turn = config.lanes, solver.aux is not None and config.layout.is_cpu
     shapes = jax.tree.map(
         lambda row: jax.ShapeDtypeStruct((width, *row.shape), row.dtype),

@@ -4,9 +4,11 @@ Each param is a smooth function of a free variable, and turns back at a bound as
 crest. A minimum on the bound is then an ordinary minimum of the free variable. A logistic map would
 put it at the end of an endless plateau instead.
 
-A range that contains zero is mapped by a sine whose slope is 1 there. Any other range is mapped by
-its end nearest zero, plus the square of such a sine. Both maps keep a param's precision, and
-neither assumes a unit for it.
+If the range contains zero, the param is h sin(x / h), where h is the distance from zero to the
+bound on that side. If it lies above zero, the param is lower + (h sin(x / h))^2, where h^2 is the
+width of the range, and a range below zero mirrors that. Both maps keep a param's precision, and
+neither assumes a unit for it. But a param that ends far nearer to a bound than it began is found
+only to within `gtol` of its start.
 """
 
 from collections.abc import Mapping
@@ -66,11 +68,11 @@ class Bounds(NamedTuple):
         grad = 2 * (columns @ residuals)
         curvatures = jax.grad(lambda weights: jnp.sum(pulled_back(weights, grad)))(weights)
         more = jnp.diag(jnp.sqrt(jnp.maximum(curvatures, 0) / 2))
-        zeros = jnp.zeros_like(residuals, shape=len(weights))
+        zeros = jnp.zeros_like(weights)
         return jnp.concatenate([residuals, zeros]), jnp.hstack([free_columns, more])
 
     def moved_inside(self, weights: jax.Array, sizes: jax.Array, space: Space) -> jax.Array:
-        """Flat free variables, brought back to their first period and slightly off any bound."""
+        """Flat free variables for nearly the same params: off any bound, and folded towards 0."""
         lower, upper = (space.join([x.astype(space.dtype) for x in side], jnp) for side in self)
         span, margin = _Range.of(lower, upper), _margin(weights)
         x = span.folded(weights)
@@ -145,7 +147,8 @@ class ConfirmedOffBounds(NamedTuple):
         has_fallen = best.value + rounding(best.value) < value_at_restart
         restarts = has_converged & has_fallen & jnp.any(nearby != best.weights)
         state = inner, jnp.where(restarts, best.value, value_at_restart)
-        return state, decision.restarting_if(restarts, nearby)
+        restart_at = jnp.where(restarts, nearby, decision.restart_at)
+        return state, decision._replace(restart=decision.restart | restarts, restart_at=restart_at)
 
 
 def read_bounds(bounds: Any, space: Space) -> Bounds | None:

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 
@@ -12,7 +11,7 @@ from nmjax.core.space import PyTree
 from nmjax.core.status import Status
 from nmjax.core.trial_args import TrialArgs
 from nmjax.methods.protocol import Evaluation, Reply, Rule, State, choose
-from nmjax.methods.states import as_arrays, keep_if, rarely, with_dtype
+from nmjax.methods.states import as_arrays, checked_step, keep_if, rarely, with_dtype
 from nmjax.methods.traits import traits_of, with_penalty
 from nmjax.methods.wrappers.descent import DescentState
 from nmjax.solve import history, stopping
@@ -35,8 +34,7 @@ def step(solver: Solver, run: Run, measurement: Measurement) -> Run:
     # Tell the rule, which judges this point and chooses the next.
     evaluation = _evaluation(solver, run, measurement)
     with full_precision():
-        rule_state, reply = as_arrays(rule.step(run.rule_state, evaluation))
-    chex.assert_trees_all_equal_shapes_and_dtypes(rule_state, run.rule_state)
+        rule_state, reply = checked_step(rule, run.rule_state, evaluation)
     reply = reply._replace(is_iterate=run.is_first | reply.is_iterate)
     outcome = _counted(run, reply, measurement, rule, rule_state)
 
@@ -61,9 +59,8 @@ def step(solver: Solver, run: Run, measurement: Measurement) -> Run:
     # Record the evaluation, and move on.
     recorder = _recorded(solver, run, measurement, reply.is_iterate)
     draws = run.draws and Draws(run.draws.number, reply.restart, jnp.bool_(False))
-    cost = reply.cost.astype(jnp.int32)
     after = Run(
-        reply.weights, cost, rule_state, outcome, run.trial_args, draws, checkpoint, recorder
+        reply.weights, reply.cost, rule_state, outcome, run.trial_args, draws, checkpoint, recorder
     )
     return _if_active(rule, run, after)
 
@@ -108,7 +105,7 @@ def supply_start(solver: Solver, run: Run, weights: jax.Array) -> Run:
     return run._replace(
         request=weights,
         rule_state=restarted(run.rule_state, weights, solver.objective.space),
-        draws=Draws(run.draws.number + 1, jnp.bool_(False), is_requested=jnp.bool_(True)),
+        draws=Draws(run.draws.number + 1, jnp.bool_(False), is_at_new_start=jnp.bool_(True)),
     )
 
 
@@ -167,8 +164,7 @@ def _counted(
         num_evals=outcome.num_evals + run.cost,
         num_steps=outcome.num_steps + (reply.is_iterate & ~run.is_at_a_start).astype(jnp.int32),
         num_derivatives={
-            name: total + getattr(reply, name).astype(jnp.int32)
-            for name, total in outcome.num_derivatives.items()
+            name: total + getattr(reply, name) for name, total in outcome.num_derivatives.items()
         },
         info=traits_of(rule).info(rule_state),
     )

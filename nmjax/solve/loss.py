@@ -33,7 +33,7 @@ class LossTraits(NamedTuple):
     residuals: Callable[..., jax.Array] | None
     """`residuals(params, *args)`, whose sum of squares is the loss."""
     jacobian: Callable[..., PyTree] | None
-    """A faster way than JAX's to their derivatives, along a new last axis of each param."""
+    """Their derivatives along a new last axis of each param, or None to leave them to JAX."""
     unit: float
     """Methods see the loss divided by this, so that the units of an MLP's targets do not matter."""
     by_columns: bool
@@ -41,7 +41,7 @@ class LossTraits(NamedTuple):
 
 
 def loss_traits(loss: Any) -> LossTraits:
-    """The prefix keeps these apart from the fields of a user's own model."""
+    """Read them. The private ones begin with `nmjax_`, so as not to clash with a user's fields."""
     return LossTraits(
         residuals=getattr(loss, "residuals", None),
         jacobian=getattr(loss, "nmjax_jacobian", None),

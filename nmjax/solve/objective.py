@@ -189,16 +189,18 @@ def _linearized(
     residuals, push = jax.linearize(
         lambda point: _flat_residuals(model.loss, space.unravel(point), args), point
     )
-    derivatives.check_fits_in_memory(len(residuals), weights)
-    if (jacobian := loss_traits(model.loss).jacobian) is not None:
-        columns = jax.vmap(space.ravel, -1, -1)(jacobian(space.unravel(point), *args))
+    extra_rows = len(weights) if bounds is not None and model.is_gauss_newton else 0
+    derivatives.check_fits_in_memory(len(residuals) + extra_rows, weights)
+    jacobian = loss_traits(model.loss).jacobian
+    if jacobian is not None and (by_leaf := jacobian(space.unravel(point), *args)) is not None:
+        columns = jax.vmap(space.ravel, -1, -1)(by_leaf)
     else:
         columns = derivatives.jacobian_columns(push, point, residuals)
-    value = jnp.sum(jnp.square(residuals))
     if bounds is not None:
         residuals, columns = bounds.chain_rule(
             space, weights, residuals, columns, model.is_gauss_newton
         )
+    value = jnp.sum(jnp.square(residuals))
     residuals, columns = (
         (part / model.unit**0.5).astype(space.dtype) for part in (residuals, columns)
     )

@@ -14,7 +14,7 @@ from nmjax.solve.bounds import Coordinates
 
 Init = Callable[[jax.Array], PyTree]
 
-# Smaller numbers would give restarts the keys that `init` gets by splitting the trial's own.
+# An offset, so that the key of a restart never equals one that `init` splits from its own key.
 _FIRST_RESTART = 2**31
 
 

@@ -62,7 +62,7 @@ class Draws(NamedTuple):
     number: jax.Array
     is_waiting: jax.Array
     """Whether the run is paused until `supply_start` gives it the next one."""
-    is_requested: jax.Array
+    is_at_new_start: jax.Array
     """Whether the point to evaluate next is one of them."""
 
 
@@ -96,8 +96,8 @@ class Run(NamedTuple):
 
     @property
     def is_at_a_start(self) -> jax.Array:
-        """Whether it is that or a later start, and so is not a step from the last iterate."""
-        return self.is_first if self.draws is None else self.is_first | self.draws.is_requested
+        """Whether the point requested is the first start or a new one, and so is not a step."""
+        return self.is_first if self.draws is None else self.is_first | self.draws.is_at_new_start
 
     @property
     def is_active(self) -> jax.Array:

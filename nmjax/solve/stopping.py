@@ -46,11 +46,10 @@ def status_after(
     status = reply.status
     if not traits_of(solver.rule).stops_itself:
         status = local_status(evaluation, reply, is_best)
-    cost = jnp.asarray(reply.cost, jnp.int32)
     return first_that_holds(
         (has_met_goal, Status.GOAL_MET),
         (status != int(Status.RUNNING), status),
-        (cost > solver.limits.max_evals - num_evals, Status.MAX_EVALS),
+        (reply.cost > solver.limits.max_evals - num_evals, Status.MAX_EVALS),
     )
 
 

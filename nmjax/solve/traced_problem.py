@@ -55,7 +55,6 @@ class TracedProblem:
             space = space_of(self.init.output)
         by_columns = for_pool and loss_traits(problem.loss).by_columns
         self.space = dataclasses.replace(space, by_columns=by_columns)
-        self.coordinates = Coordinates(self.space, read_bounds(problem.bounds, space))
         self._measures: dict[tuple[Any, ...], tuple[Model, Program]] = {}
 
     def solver(self, rule: Rule, record: Any = False) -> Solver:
@@ -91,6 +90,11 @@ class TracedProblem:
         return self._measures[key]
 
     @functools.cached_property
+    def coordinates(self) -> Coordinates:
+        """The space of the params, with their bounds."""
+        return Coordinates(self.space, read_bounds(self.problem.bounds, self.space))
+
+    @functools.cached_property
     def init(self) -> Program | None:
         """The problem's `init`, traced."""
         return None if self.problem.init is None else trace_init(self.problem.init, self.key)
@@ -120,7 +124,7 @@ class TracedProblem:
             problem.loss,
             self.coordinates,
             args=self.args,
-            has_aux=problem.has_aux,
+            has_aux=bool(problem.has_aux),
             goal_on=None if problem.goal is None else problem.goal_on,
             validation=problem.validation,
             unit=loss_traits(problem.loss).unit,

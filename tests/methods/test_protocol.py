@@ -227,3 +227,41 @@ class Satisfied(NamedTuple):
 def test_a_rules_own_status_ends_the_run_even_above_its_best_point(solve):
     result = solve(bowl, jnp.zeros(2), Method.of(Satisfied()))
     assert (result.status, result.num_evals) == (nmjax.Status.CONVERGED, 3)
+
+
+class Shrinking(Counter):
+    def init(self, weights, space):
+        return jnp.zeros(2)
+
+    def step(self, state, seen):
+        return state.sum(), Reply(seen.weights)
+
+
+@pytest.mark.parametrize("goal", [None, 0.1])
+def test_a_state_that_changes_shape_is_refused(goal):
+    with pytest.raises(AssertionError, match="shapes"):
+        nmjax.minimize(bowl, jnp.zeros(2), Method.of(Shrinking()), goal=goal)
+
+
+class LabelledBisection(Bisection):
+    info = "an attribute that only a rule may offer"
+
+
+def test_a_search_offers_no_info():
+    method = Method.of(LineRule(BarzilaiBorwein(10.0), LabelledBisection()))
+    assert nmjax.minimize(bowl, jnp.zeros(4), method, goal=1e-4, has_aux=np.False_).info is None
+
+
+class Polyak(NamedTuple):
+    def init(self, weights, space):
+        return None
+
+    def propose(self, state, here, last):
+        return state, -here.value / (here.grad @ here.grad) * here.grad
+
+
+def test_a_direction_that_reads_the_loss_is_told_when_an_update_lacks_it():
+    opt, params = nmjax.nonmonotone(Polyak()), jnp.zeros(2)
+    assert bowl(train(opt, bowl, params, 20)) < 1e-6
+    with pytest.raises(TypeError, match="missing `value`"):
+        opt.update(params, opt.init(params), params, grad=params, value_fn=bowl)

@@ -102,6 +102,32 @@ def test_a_bounded_mlp_keeps_its_fast_jacobian():
 
 
 @pytest.mark.parametrize(
+    ("activation", "is_fast"),
+    [(jax.nn.gelu, True), (jax.nn.softmax, True), (lambda z: jnp.tanh(z - z.mean(axis=0)), False)],
+    ids=["gelu", "softmax", "centred over the patterns"],
+)
+def test_an_mlps_jacobian_is_right_for_an_activation_of_the_users(activation, is_fast):
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    problem = nmjax.mlp_problem(x, x[:, 0] ** 2, hidden=4, activation=activation)
+    params = jax.jit(lambda: problem.init(jax.random.key(0)))()
+    objective = stage(problem.loss, params, *problem.args)
+    space, weights = objective.space, objective.space.ravel(params)
+
+    def residuals(weights):
+        return problem.loss.residuals(space.unravel(weights), *problem.args).ravel()
+
+    expected = jax.jit(jax.jacfwd(residuals))(weights) / objective.unit**0.5
+    _, parts, *_ = jax.jit(lambda weights: objective.measure(weights, ()))(weights)
+    np.testing.assert_allclose(parts["jacobian"], expected, atol=1e-12)
+    assert (largest_array(objective) == expected.size) == is_fast
+
+
+def test_the_rows_that_bounds_add_count_towards_the_memory():
+    with pytest.raises(ValueError, match="1,000,003 residuals by 1,000,000 weights"):
+        stage(nmjax.SumOfSquares(lambda w: w[:3]), np.ones(10**6), bounds=(0, 2))
+
+
+@pytest.mark.parametrize(
     ("residuals", "message"),
     [
         (

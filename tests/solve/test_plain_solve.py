@@ -53,7 +53,7 @@ class SmallGradient(NamedTuple):
         is_small = jnp.max(jnp.abs(evaluation.grad)) < self.tolerance
         status = jnp.where(is_small, int(nmjax.Status.CONVERGED), reply.status)
         no, zero = jnp.bool_(False), jnp.zeros_like(best.value)
-        return state, Decision(reply._replace(status=status), no, no, zero)
+        return state, Decision(reply._replace(status=status), no, zero, no, best.weights)
 
 
 def test_the_stopping_test_can_be_replaced():

@@ -39,7 +39,7 @@ def wolfe(
 
         E(w + t d) - E <= slope_rtol t <g, d>   and   <g(w + t d), d> >= curv_rtol <g, d>.
 
-    Each trial takes a gradient. An uphill d is replaced by -g. If no t meets both conditions, as
+    Each point takes a gradient. An uphill d is replaced by -g. If no t meets both conditions, as
     at a kink, one that meets the first is taken.
 
     Args:

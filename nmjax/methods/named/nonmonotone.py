@@ -50,6 +50,7 @@ def nmbbp(
             untested. Here it is tested and halved like any other.
         formula: "bb1" is the paper's rate. "bb2" is the shorter <s, y> / <y, y>. "abbmin" takes the
             least of the last ten short rates, unless the newest is within 20% of the long one.
+            It should not follow gradient clipping.
         store_grad: see `nonmonotone`.
 
     Example:
@@ -132,7 +133,7 @@ def nonmonotone(
 
         E(w + t d) <= max(the current E and the `horizon` before it) + slope_rtol t <g, d>.
 
-    A trial whose loss is NaN or infinite fails. An uphill d must get under the maximum itself, and
+    A point whose loss is NaN or infinite fails. An uphill d must get under the maximum itself, and
     is replaced by -g of the same length if it still fails after ten halvings.
 
     The test stops a run from diverging, but does not make a bad rate good. If the rate is far too

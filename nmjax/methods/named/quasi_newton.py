@@ -68,7 +68,8 @@ def lbfgs(
 ) -> Method:
     """Try the step -H g, where H is a diagonal after BFGS updates for the last few steps.
 
-    Its time and memory are linear in the number of weights.
+    Its time and memory are linear in the number of weights. If params are strongly coupled and
+    differ in scale by many orders of magnitude, `bfgs` does better.
 
     Args:
         memory: how many steps to keep, each as two vectors; 10 if not given.

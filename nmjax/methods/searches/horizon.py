@@ -149,7 +149,8 @@ def make_horizon(horizon: Any) -> AnyHorizon:
         return AdaptiveHorizon(longest, float(checks.whole_number("first", first, 1, longest)))
     if isinstance(horizon, jax.Array):
         # `optax.inject_hyperparams` passes an array that is traced in some calls and not in
-        # others, and the window must have one size in all of them.
+        # others, and the window must have one size in all of them. A traced horizon cannot be
+        # checked, so one that is too long acts as the longest.
         checks.real_number("horizon", horizon, at_least=0, below=_MAX_ARRAY_HORIZON + 1)
         return FixedHorizon(horizon.astype(float), _MAX_ARRAY_HORIZON)  # type: ignore[arg-type]
     length = checks.whole_number("horizon", horizon, 0, _MAX_HORIZON)

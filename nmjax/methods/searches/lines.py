@@ -10,7 +10,7 @@ from nmjax.methods.protocol import Evaluation, Line
 from nmjax.methods.states import rarely
 
 MAX_TRIES = 64  # on one line
-MAX_GROWTH = 10  # of the step size, from one trial to the next
+MAX_GROWTH = 10  # of the step size, from one point tried to the next
 MARGIN = 0.1  # trials keep this fraction away from the ends of a bracket, so that it must shrink
 PARABOLA_RTOL = 1e-4  # a cubic term this small beside the quadratic one counts as zero
 

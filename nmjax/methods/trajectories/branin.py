@@ -194,7 +194,7 @@ def branin(
 
     `result.info.distinct()` lists the roots, and `trials.info.distinct()` merges those of all the
     trials. `success` is about the descent alone, and says nothing of roots. A goal would end the
-    walk early, so give none if you want them all.
+    walk early, so give none if you want them all. With `bounds`, the bounds are listed too.
 
     Args:
         roots_of: "grad" finds the stationary points of the loss, with a Hessian at each evaluation.

@@ -27,7 +27,7 @@ class ImpatientTest(ConvergenceTest):
         self, state: StoppingState, evaluation: Evaluation, reply: Reply, best: Point
     ) -> tuple[StoppingState, Decision]:
         state, decision = super().check(state, evaluation, reply, best)
-        is_idle = (state.last.idle_steps >= _IDLE_STEPS_TO_STALL) & ~decision.restart
+        is_idle = state.last.idle_steps >= _IDLE_STEPS_TO_STALL
         status = decision.reply.status
         status = jnp.where(is_idle & (status == int(Status.RUNNING)), int(Status.STALLED), status)
         return state, decision._replace(reply=decision.reply._replace(status=status))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from nmjax.core.space import Space
 from nmjax.core.status import Status, first_that_holds
 from nmjax.methods.protocol import Evaluation, Reply, Rule, State, choose
-from nmjax.methods.states import as_arrays, keep_if, restart_if
+from nmjax.methods.states import as_arrays, checked_step, keep_if, restart_if
 from nmjax.methods.traits import declares, traits_of, with_penalty
 
 
@@ -36,18 +36,11 @@ class Decision(NamedTuple):
     """The rule's reply, perhaps with another status or another point to evaluate next."""
     is_probe: jax.Array
     """Whether the test wants that point for itself, so that the rule must not be told of it."""
-    restart: jax.Array
-    """Whether the rule is to start afresh from that point."""
     sensitivity: jax.Array
     """See `Result.sensitivity`."""
-
-    def restarting_if(self, condition: jax.Array, weights: jax.Array) -> "Decision":
-        """Where the condition holds, carry on with a fresh rule from `weights`."""
-        fresh = self.reply._replace(
-            weights=weights, cost=jnp.int32(1), status=int(Status.RUNNING), restart=False
-        )
-        reply = choose(condition, fresh, self.reply)
-        return self._replace(reply=reply, restart=self.restart | condition)
+    restart: jax.Array
+    """Whether to overrule the reply, and carry on with a fresh rule from `restart_at`."""
+    restart_at: jax.Array
 
 
 class StoppingTest(Protocol):
@@ -89,7 +82,7 @@ class Descent(NamedTuple):
         return DescentState(local, test, Point.unseen(weights), jnp.bool_(False), zero)
 
     def step(self, state: DescentState, evaluation: Evaluation) -> tuple[DescentState, Reply]:
-        local, reply = as_arrays(self.local.step(state.local, evaluation))
+        local, reply = checked_step(self.local, state.local, evaluation)
         local = keep_if(~state.is_probe, local, state.local)
         is_iterate = (reply.is_iterate | jnp.isinf(state.best.value)) & ~state.is_probe
         reply = reply._replace(is_iterate=is_iterate)
@@ -103,10 +96,12 @@ class Descent(NamedTuple):
         evaluation = with_penalty(self.local, evaluation)
         here = Point(evaluation.weights, evaluation.value)
         best = choose(is_iterate & (here.value <= state.best.value), here, state.best)
-        test, (reply, is_probe, restart, sensitivity) = self.test.check(
-            state.test, evaluation, reply, best
-        )
-        local = restart_if(restart, self.local, local, reply.weights, evaluation.space)
+        test, decision = self.test.check(state.test, evaluation, reply, best)
+        reply, is_probe, sensitivity, restart, weights = decision
+
+        local = restart_if(restart, self.local, local, weights, evaluation.space)
+        afresh = reply._replace(weights=weights, cost=1, status=int(Status.RUNNING), restart=False)
+        reply = choose(restart, afresh, reply)
         return DescentState(local, test, best, is_probe, sensitivity), reply
 
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from nmjax.core.space import Space
 from nmjax.core.status import Status, first_that_holds
 from nmjax.methods.protocol import Evaluation, Reply, Rule, State, choose
-from nmjax.methods.states import as_arrays
+from nmjax.methods.states import as_arrays, checked_step
 from nmjax.methods.traits import declares
 from nmjax.methods.wrappers.descent import local_status
 
 # A descent makes progress when it closes this fraction of its gap to the goal.
 _PROGRESS = 0.05
-# With more weights than this it need close less, as another start is less likely to be quicker.
+# Above this many weights a smaller fall counts, since another start is less likely to be quicker.
 _FEW_WEIGHTS = 32
 # The wait for progress grows by this much for each evaluation that a descent has made. It is at
 # least `_PROGRESS`, so a gap that closes at a constant rate, or as 1 / t, never counts as stuck.
@@ -62,7 +62,7 @@ class Restarts(NamedTuple):
         return self.init(weights, space)._replace(num_restarts=state.num_restarts + 1)
 
     def step(self, state: RestartsState, evaluation: Evaluation) -> tuple[RestartsState, Reply]:
-        local, reply = as_arrays(self.local.step(state.local, evaluation))
+        local, reply = checked_step(self.local, state.local, evaluation)
         is_start, num_descents = state.progress.age == 0, state.num_restarts + 1
         is_iterate = reply.is_iterate | is_start
         reply = reply._replace(is_iterate=is_iterate)
