@@ -27,16 +27,15 @@ Switch = Callable[[], contextlib.AbstractContextManager[Any]]
 
 _SECONDS = 1.0  # for each cell
 
-# Each has enough trials to fill its pools many times. The first five get the lanes last.
+# Each has enough trials to fill its pools many times. The first four get the lanes last.
 PROBLEMS = {
     "parity": (nmjax.problems.parity, 4096),
     "sin·cos": (nmjax.problems.sincos, 1024),
-    "curve fit": (problems.decay_curve, 2048),
     "Flax": (problems.flax_model, 128),
     "PINN": (held_out.oscillator, 256),
-    "heart1": (nmjax.problems.heart, 128),
+    "diabetes1": (nmjax.problems.diabetes, 256),
     "alphabet": (nmjax.problems.alphabet, 32),
-    "ReLU": (held_out.relu_clusters, 32),
+    "checkerboard": (held_out.checkerboard, 64),
 }
 
 
@@ -85,12 +84,9 @@ RULES = {
     "Rule for broadcasts": _without_rule("broadcast_in_dim"),
     "Rule for reshapes": _without_rule("reshape"),
     "Rule for concatenation": _without_rule("concatenate"),
-    "Rule for barriers": _without_rule("optimization_barrier"),
     "Skipping an untaken branch": _without_rule("cond"),
     "Writing a row by select": _replacing(kernels, "_write_by_select", _write_by_vmap),
     "Writing a row lane by lane": _replacing(kernels, "_write_lane_by_lane", _write_by_vmap),
-    "Writing a row by scatter": _replacing(kernels, "_write_by_scatter", _write_by_vmap),
-    "Barrier on outputs": _returning(lanes, "_array_outputs", set()),
     "Barrier before a broadcast": _returning(lanes, "_materialise_before_broadcast", None),
     "Barrier on expensive terms": _returning(kernels, "materialise_if_expensive", None),
     "Barrier on repeated factors": _returning(products, "_materialise_if_repeated", None),

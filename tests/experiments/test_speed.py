@@ -3,7 +3,6 @@ import functools
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -63,7 +62,7 @@ def test_the_mended_rprop_takes_the_steps_of_igel_and_huesken():
 
 
 @pytest.mark.parametrize("name", ["diabetes, R²", "wine, accuracy"])
-def test_the_readmes_recipe_scores_about_as_well_as_scikit_learn(name):
+def test_the_manuals_recipe_scores_about_as_well_as_scikit_learn(name):
     row = fitting.race(name, splits=5)
     assert row["nmjax"] > row["scikit-learn"] - 0.01
 
@@ -72,22 +71,12 @@ class InterceptedError(Exception):
     pass
 
 
-def minimax():
-    """The gradient of its maximum needs a guard, and so a barrier."""
-
-    def loss(w):
-        return jnp.max((w[:, None] - w) ** 2 * np.arange(3.0))
-
-    return nmjax.Problem(loss, lambda key: jax.random.normal(key, (3,)))
-
-
 # Between them, these use every rule. Each has a number of trials, which affects the layout.
 POOLS = [
     (functools.partial(random_network, (2, 3, 1), 20, budget=5), 64),
     (functools.partial(random_network, (30, 8, 2), 200, budget=5), 32),
     (functools.partial(random_network, (64, 128, 10), 256, budget=5), 8),
     (held_out.oscillator, 64),
-    (minimax, 64),
 ]
 
 

@@ -28,7 +28,6 @@ _MAX_FUSED_OPERATIONS = 12
 _MAX_CONTIGUOUS_TERMS = 2048
 _STRIDED_GROUP_SIZES = range(_MAX_UNROLLED_TERMS, 4, -1)
 _CONTIGUOUS_GROUP_SIZES = range(512, 255, -_VECTOR_LENGTH)
-_FEW_LANES = 4
 
 
 def materialise_if_expensive(layout: Layout, terms: Value) -> None:
@@ -89,13 +88,11 @@ def avoid_tiling(array: jax.Array) -> jax.Array:
 
 
 def write_row(layout: Layout, rows: jax.Array, row: jax.Array, index: jax.Array) -> jax.Array:
-    """Apply `lax.dynamic_update_slice` to one whole row in each lane."""
+    """Apply `lax.dynamic_update_slice` to one row in each lane. The lanes must be last, or few."""
     index = jnp.clip(index.astype(jnp.int32), 0, layout.trial_shape(rows)[0] - 1)
     if layout.is_last:
         return _write_by_select(layout, rows, row, index)
-    if layout.lanes <= _FEW_LANES:
-        return _write_lane_by_lane(layout, rows, row, index)
-    return _write_by_scatter(layout, rows, row, index)
+    return _write_lane_by_lane(layout, rows, row, index)
 
 
 def _write_by_select(
@@ -115,19 +112,3 @@ def _write_lane_by_lane(
         corner = [jnp.int32(lane), index[lane], *[jnp.int32(0)] * (rows.ndim - 2)]
         rows = lax.dynamic_update_slice(rows, row[lane : lane + 1], corner)
     return rows
-
-
-def _write_by_scatter(
-    layout: Layout, rows: jax.Array, row: jax.Array, index: jax.Array
-) -> jax.Array:
-    """Unlike the scatter that `vmap` makes, this one does not copy the row first."""
-    num_rows, width = rows.shape[1], math.prod(rows.shape[2:])
-    written = lax.scatter(
-        rows.reshape(layout.lanes * num_rows, width),
-        (jnp.arange(layout.lanes, dtype=jnp.int32) * num_rows + index)[:, None],
-        row.reshape(layout.lanes, 1, width),
-        lax.ScatterDimensionNumbers((1, 2), (), (0,)),
-        unique_indices=True,
-        mode="promise_in_bounds",
-    )
-    return written.reshape(rows.shape)

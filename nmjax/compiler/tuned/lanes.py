@@ -8,7 +8,7 @@ have a rule of their own, and `jax.vmap` maps all the others.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -47,13 +47,14 @@ _FUSED_OPERATIONS = {
     **dict.fromkeys(_TRANSCENDENTAL, 20),
 }
 _FEW_ROWS = 32
+_FEW_LANES = 4
 
 
 def map_lanes(layout: Layout, program: Program, *args: PyTree) -> PyTree:
     """Compute `jax.vmap(program, in_axes=layout.axis, out_axes=layout.axis)(*args)`."""
     jaxpr = program.code.jaxpr
     inputs = _unbatched(program.data) + _materialised(jax.tree.leaves(args))
-    outputs = _map_jaxpr(layout, jaxpr, inputs, {}, _array_outputs(jaxpr))
+    outputs = _map_jaxpr(layout, jaxpr, inputs, {})
     return program.code.output_structure.unflatten([output.batched(layout) for output in outputs])
 
 
@@ -63,11 +64,7 @@ def run_unbatched(layout: Layout, jaxpr: core.Jaxpr, arrays: Sequence[Any]) -> l
 
 
 def _map_jaxpr(
-    layout: Layout,
-    jaxpr: core.Jaxpr,
-    inputs: Sequence[Value],
-    computed: _Computed,
-    to_materialise: Collection[core.Var] = (),
+    layout: Layout, jaxpr: core.Jaxpr, inputs: Sequence[Value], computed: _Computed
 ) -> list[Value]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
@@ -85,8 +82,6 @@ def _map_jaxpr(
             values[var] = output
             if var in factors and eqn.primitive.name in _ARITHMETIC:
                 output.array = kernels.avoid_tiling(output.array)
-            if var in to_materialise:
-                output.materialise()
     return [read(atom) for atom in jaxpr.outvars]
 
 
@@ -124,15 +119,6 @@ def _map_equation(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
         inherited = sum(value.fused_operations for value in inputs)
         outputs[0].fused_operations = _FUSED_OPERATIONS[name] + inherited
     return outputs
-
-
-def _array_outputs(jaxpr: core.Jaxpr) -> set[core.Var]:
-    """Find the outputs that are not scalars, which are to be materialised.
-
-    A kernel that reads the new state would otherwise compute it again from the old state, and XLA
-    could then not update the state in place.
-    """
-    return {var for var in jaxprs.variables(jaxpr.outvars) if var.aval.ndim}  # type: ignore[attr-defined]
 
 
 def _factors_of_products(jaxpr: core.Jaxpr) -> set[core.Var]:
@@ -214,17 +200,12 @@ def _dot(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
 def _update_slice(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
     """Write one row of a short buffer, such as the memory of L-BFGS, without a general scatter."""
     shape, update_shape = (atom.aval.shape for atom in eqn.invars[:2])
-    if update_shape != (1, *shape[1:]) or shape[0] > _FEW_ROWS:
+    is_one_of_few_rows = update_shape == (1, *shape[1:]) and shape[0] <= _FEW_ROWS
+    is_scatter_slow = layout.is_last or layout.lanes <= _FEW_LANES
+    if not (is_one_of_few_rows and is_scatter_slow):
         return _vmap(layout, eqn, inputs)
     rows, row, index = (value.batched(layout) for value in inputs[:3])
     return _batched(kernels.write_row(layout, rows, row, index))
-
-
-def _barrier(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
-    """Materialise the operands themselves, so that their other readers share the stored copy."""
-    for value in inputs:
-        value.materialise()
-    return inputs
 
 
 def _cond(layout: Layout, eqn: Any, inputs: list[Value]) -> list[Value]:
@@ -263,6 +244,5 @@ RULES: dict[str, Rule] = {
     "concatenate": _concatenate,
     "dot_general": _dot,
     "dynamic_update_slice": _update_slice,
-    "optimization_barrier": _barrier,
     "cond": _cond,
 }
