@@ -98,7 +98,7 @@ RULES = {
 }
 
 _PASSES = "xla_disable_hlo_passes"
-# The choice of YNNPACK's kernels has no row, because the default can crash the process.
+# YNNPACK's kernels and the pass for small loops have no rows, as their defaults can crash.
 OPTIONS = {
     "512-bit vectors": _without_option("xla_cpu_prefer_vector_width"),
     "Optimisation level 2": _without_option("xla_backend_optimization_level"),

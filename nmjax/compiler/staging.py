@@ -112,7 +112,8 @@ def stage(function: Callable[..., PyTree], bound: tuple[Any, ...], *examples: Py
     ]
     call = _Call(function, structure, tuple(None if is_data(leaf) else leaf for leaf in leaves))
     if is_sealed((function, bound)):
-        traced = _tracer_of(call).trace(data, examples)
+        generator = jax.config.jax_default_prng_impl  # type: ignore[attr-defined]
+        traced = _tracer_of(call, generator).trace(data, examples)
         closed, output = traced.jaxpr, traced.out_tree
     else:
         closed, output = _trace_again(call, data, examples)
@@ -153,7 +154,8 @@ def _apply(call: _Call, data: list[Any], args: tuple[PyTree, ...]) -> PyTree:
 
 
 @functools.lru_cache(maxsize=256)  # JAX would keep every trace for as long as the function lives
-def _tracer_of(call: _Call) -> Any:
+def _tracer_of(call: _Call, generator: str) -> Any:
+    """JAX leaves the default random generator out of its cache's key, so it is part of this one."""
     return jax.jit(functools.partial(_apply, call))
 
 

@@ -12,6 +12,7 @@ from jax import lax
 from jax.experimental import io_callback, sparse
 
 import nmjax
+from nmjax.pool import config
 
 TIMES = np.linspace(0, 2, 10)
 STARTS = np.linspace(0.2, 2, 40, dtype=np.float32)
@@ -111,3 +112,12 @@ def test_a_loss_that_finds_a_root_with_optimistix():
 
     trials = nmjax.run_trials(nmjax.Problem(loss, None, goal=1e-8), nmjax.bfgs(), starts=STARTS)
     np.testing.assert_allclose(trials.params, 2, atol=1e-3)
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+def test_the_tuned_back_end_runs_the_tiniest_pool(is_last, monkeypatch):
+    """XLA would compile so small a loop as one kernel, and abort on the barriers in it."""
+    monkeypatch.setattr(config, "_suits_lanes_last", lambda cost: is_last)
+    problem = nmjax.Problem(lambda w: w**2, None, goal=-1, max_evals=3)
+    trials = nmjax.run_trials(problem, nmjax.bp(0.25), starts=np.ones(1), backend="tuned")
+    assert trials.params == 0.25

@@ -61,3 +61,11 @@ def test_another_stream_is_compiled_anew_and_is_refused_by_a_store(tmp_path):
         assert not np.isin(run(4).params, before.params).any()
         with pytest.raises(nmjax.StoreError, match="jax_threefry_partitionable"):
             run(6, tmp_path)
+
+
+def test_our_own_problems_follow_a_change_of_generator():
+    problem = nmjax.problems.xor()
+    nmjax.draw_starts(problem, 2)
+    with jax.default_prng_impl("rbg"):
+        expected = problem.init(jax.random.fold_in(jax.random.key(0), 1))
+        np.testing.assert_allclose(nmjax.draw_starts(problem, 2)[0][0][1], expected[0][0], 1e-5)

@@ -25,6 +25,8 @@ def _cpu_options(layout: Layout, hides_long_sum: bool) -> dict[str, Any]:
         "cpu-parallel-task-assigner",
         # This pass removes barriers before fusion. The rules and the guards rely on them.
         "cse_barrier_expander",
+        # This pass compiles a tiny loop as one kernel, and can crash if the loop holds a barrier.
+        "small-while-loop-hoisting",
     ]
     if not hides_long_sum:
         # This pass keeps a long sum accurate, but writes every term to memory. It is needed only
