@@ -97,7 +97,8 @@ def _describe(jaxpr: core.Jaxpr) -> list[Hashable]:
             for key, value in eqn.params.items()
             if key not in _DERIVATIVE_RULES
         )
-        lines.append((eqn.primitive, params, tuple(map(name, (*eqn.invars, *eqn.outvars)))))
+        # The context holds the settings under which it was traced. One changes random numbers.
+        lines.append((eqn.primitive, params, eqn.ctx, *map(name, (*eqn.invars, *eqn.outvars))))
     return [*lines, tuple(map(name, jaxpr.outvars))]
 
 

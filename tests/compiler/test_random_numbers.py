@@ -1,5 +1,6 @@
 """A trial's random numbers depend on the seed and its own number, under any of JAX's generators."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -63,9 +64,15 @@ def test_another_stream_is_compiled_anew_and_is_refused_by_a_store(tmp_path):
             run(6, tmp_path)
 
 
-def test_our_own_problems_follow_a_change_of_generator():
-    problem = nmjax.problems.xor()
+@pytest.mark.parametrize(
+    "setting",
+    [lambda: jax.default_prng_impl("rbg"), lambda: jax.threefry_partitionable(False)],
+    ids=["rbg", "not partitionable"],
+)
+@pytest.mark.parametrize("problem", [PROBLEM, nmjax.problems.xor()], ids=["a user's", "ours"])
+def test_starts_follow_a_change_of_generator(problem, setting):
     nmjax.draw_starts(problem, 2)
-    with jax.default_prng_impl("rbg"):
+    with setting():
         expected = problem.init(jax.random.fold_in(jax.random.key(0), 1))
-        np.testing.assert_allclose(nmjax.draw_starts(problem, 2)[0][0][1], expected[0][0], 1e-5)
+        drawn = jax.tree.map(lambda leaf: leaf[1], nmjax.draw_starts(problem, 2))
+    chex.assert_trees_all_close(drawn, expected, rtol=1e-5)
