@@ -65,20 +65,26 @@ def test_the_cheaper_mode_is_taken(kind, shape):
     assert largest_array(stage(loss, np.ones(shape[1]))) == 3 * 5000
 
 
+def beside_jacfwd(problem, bounds=None):
+    """An MLP's start, its objective, the measurement there, and the Jacobian that JAX gives."""
+    params = jax.jit(lambda: problem.init(jax.random.key(0)))()
+    objective = stage(problem.loss, params, *problem.args, bounds=bounds)
+    weights = objective.coordinates.weights(params)
+
+    def residuals(weights):
+        return problem.loss.residuals(objective.coordinates.params(weights), *problem.args).ravel()
+
+    expected = jax.jit(jax.jacfwd(residuals))(weights) / objective.unit**0.5
+    measurement = jax.jit(lambda weights: objective.measure(weights, ()))(weights)
+    return params, objective, measurement, expected
+
+
 @pytest.mark.parametrize("loss", ["sse", "mse"])
 def test_an_mlps_jacobian_agrees_with_jacfwd_and_makes_nothing_larger(loss):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(40, 3)), rng.normal(size=(40, 2)) * [1, 300]
     problem = nmjax.mlp_problem(x, y, hidden=(4, 3), loss=loss)
-    params = jax.jit(lambda: problem.init(jax.random.key(0)))()
-    objective = stage(problem.loss, params, *problem.args)
-    space, weights = objective.space, objective.space.ravel(params)
-
-    def residuals(weights):
-        return problem.loss.residuals(space.unravel(weights), *problem.args).ravel()
-
-    expected = jax.jit(jax.jacfwd(residuals))(weights) / objective.unit**0.5
-    value, parts, *_ = jax.jit(lambda weights: objective.measure(weights, ()))(weights)
+    params, objective, (value, parts, *_), expected = beside_jacfwd(problem)
     np.testing.assert_allclose(parts["jacobian"], expected, atol=1e-12)
     np.testing.assert_allclose(value, jax.jit(lambda: problem.loss(params, *problem.args))())
     assert largest_array(objective) == expected.size
@@ -87,15 +93,7 @@ def test_an_mlps_jacobian_agrees_with_jacfwd_and_makes_nothing_larger(loss):
 def test_a_bounded_mlp_keeps_its_fast_jacobian():
     rng = np.random.default_rng(0)
     problem = nmjax.mlp_problem(rng.normal(size=(200, 3)), rng.normal(size=200), hidden=20)
-    params = jax.jit(lambda: problem.init(jax.random.key(0)))()
-    objective = stage(problem.loss, params, *problem.args, bounds=(-0.7, 2))
-    weights = objective.coordinates.weights(params)
-
-    def residuals(weights):
-        return problem.loss.residuals(objective.coordinates.params(weights), *problem.args).ravel()
-
-    expected = jax.jit(jax.jacfwd(residuals))(weights) / objective.unit**0.5
-    _, parts, *_ = jax.jit(lambda weights: objective.measure(weights, ()))(weights)
+    _, objective, (_, parts, *_), expected = beside_jacfwd(problem, bounds=(-0.7, 2))
     np.testing.assert_allclose(parts["jacobian"][:200], expected, atol=1e-12)
     # Taken weight by weight, it would make an array of patterns by hidden units by weights.
     assert largest_array(objective) == parts["jacobian"].size
@@ -109,15 +107,7 @@ def test_a_bounded_mlp_keeps_its_fast_jacobian():
 def test_an_mlps_jacobian_is_right_for_an_activation_of_the_users(activation, is_fast):
     x = np.random.default_rng(0).normal(size=(30, 2))
     problem = nmjax.mlp_problem(x, x[:, 0] ** 2, hidden=4, activation=activation)
-    params = jax.jit(lambda: problem.init(jax.random.key(0)))()
-    objective = stage(problem.loss, params, *problem.args)
-    space, weights = objective.space, objective.space.ravel(params)
-
-    def residuals(weights):
-        return problem.loss.residuals(space.unravel(weights), *problem.args).ravel()
-
-    expected = jax.jit(jax.jacfwd(residuals))(weights) / objective.unit**0.5
-    _, parts, *_ = jax.jit(lambda weights: objective.measure(weights, ()))(weights)
+    _, objective, (_, parts, *_), expected = beside_jacfwd(problem)
     np.testing.assert_allclose(parts["jacobian"], expected, atol=1e-12)
     assert (largest_array(objective) == expected.size) == is_fast
 
